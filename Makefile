@@ -2,11 +2,13 @@
 
 BIN := .venv/bin
 READY := .venv/.ready
+DEMO_READY := .venv/.demo-ready
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .cache/uv/bin/uv)
 
 .PHONY: demo setup test lint bench
 
-demo: $(READY)
+# The demo's own model needs no torch. Another, by ARGS="--model …", may.
+demo: $(if $(findstring --model,$(ARGS)),$(READY),$(DEMO_READY))
 	$(BIN)/radiofix demo $(ARGS)
 
 setup: $(READY)
@@ -26,11 +28,20 @@ BENCH ?= throughput latency demo memory commands changes soak accuracy default_m
 bench: $(READY)
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
 
-# uv fetches a Python of its own if the machine has none in the range.
-$(READY): requirements-dev.lock pyproject.toml | $(filter .cache/%,$(UV))
-	$(BIN)/python -c "" 2>/dev/null || $(UV) venv --clear --no-project --python ">=3.11,<3.14" .venv
-	$(UV) pip install --python $(BIN)/python --compile-bytecode -r requirements-dev.lock -e .
+INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode -c requirements-dev.lock -e ".[demo]"
+
+$(DEMO_READY): requirements-dev.lock pyproject.toml | $(BIN)/python
+	printf 'torch\ngpytorch\n' | $(INSTALL) --excludes -
 	touch $@
+
+# PyPI's torch for Linux brings 5 GB of CUDA, so it is taken only if PyTorch's own index cannot be reached.
+$(READY): requirements-dev.lock pyproject.toml | $(BIN)/python
+	$(INSTALL) --group dev --group bench --torch-backend cpu || $(INSTALL) --group dev --group bench
+	touch $@ $(DEMO_READY)
+
+# uv fetches a Python of its own if the machine has none in the range.
+$(BIN)/python: | $(filter .cache/%,$(UV))
+	$(UV) venv --clear --no-project --python ">=3.11,<3.14" .venv
 
 # By pip, by a virtual environment's pip, or by uv's own installer: fresh machines have one of the three.
 .cache/uv/bin/uv:

@@ -16,7 +16,7 @@ import radiofix
 from radiofix.models.kinds import KINDS
 from radiofix.offline.baselines import Baselines, levels
 from radiofix.offline.scoring import Evaluation, score
-from radiofix.signals.tables import read_survey
+from radiofix.tables import read_survey
 
 SITES_FOLDER = Path(__file__).parents[2] / "shared" / "data" / "sites"
 SITES = ("library", "campus", "tampere", "office-ble", "mall")

@@ -14,7 +14,6 @@ import numpy as np
 
 import radiofix
 from benchmarks.accuracy import SITES_FOLDER
-from radiofix.models.adapt.traffic import device_numbers
 from radiofix.models.estimator import Training
 from radiofix.models.kinds import DEFAULT_KIND, KINDS
 from radiofix.models.model import Model, fit_model
@@ -23,7 +22,8 @@ from radiofix.offline.baselines import Baselines
 from radiofix.offline.scoring import score_model
 from radiofix.signals.scans import Scans
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import read_survey
+from radiofix.tables import read_survey
+from radiofix.upkeep.adapt.traffic import device_numbers
 
 LIBRARY = SITES_FOLDER.parent / "originals" / "uji-library.tar.xz"
 SURVEYED, JUMP, MONTHS = 2, 18, range(3, 26)

@@ -25,11 +25,11 @@ import psutil
 from benchmarks.harness import print_table, scratch_folder
 from infra.services import Redis, free_port
 from radiofix.engine.fixes import Fix
+from radiofix.service.clock import now_ms
+from radiofix.service.status import Status
 from radiofix.settings import Settings
-from radiofix.stream.sending import now_ms
-from radiofix.stream.status import Status
-from radiofix.stream.store import open_redis_async
-from radiofix.stream.writer import Newest, Part, Progress, Writer
+from radiofix.store.connection import open_redis_async
+from radiofix.store.writer import Checkpoint, NewestFixes, PartitionWrite, Writer
 
 _SIZE_M = np.array([200.0, 100.0])
 _ZONE_M = 20  # so each floor has 50 zones
@@ -57,7 +57,7 @@ async def _store(settings: Settings, devices: int, floors: int, per_second: int,
     rng = np.random.default_rng(0)
     xy, ids = rng.random((devices, 2)) * _SIZE_M, list(map(mac, range(devices)))
     async with open_redis_async(settings) as redis:
-        writer = Writer(redis, settings, Status(settings), 3_600_000, set(ids[:_NAMED]))
+        writer = Writer(redis, settings, Status(), 3_600_000, set(ids[:_NAMED]))
         progress, done, due_s = (await writer.progress([0]))[0], 0, 0.0
         for offset in count():
             size = per_second // _BATCHES_PER_S if filled.is_set() else 2_000
@@ -78,9 +78,9 @@ async def _store(settings: Settings, devices: int, floors: int, per_second: int,
                 for n, (x, y) in zip(numbers.tolist(), xy[numbers].round(3).tolist(), strict=True)
             ]
             batch = [fix.device for fix in fixes]
-            part = Part(progress, Progress(progress.version + 1, offset), batch, [b""] * size)
+            part = PartitionWrite(progress, Checkpoint(progress.version + 1, offset), batch, [b""] * size)
             await writer.write(
-                {0: part}, Newest(batch, list(map(msgspec.json.encode, fixes)), [time_ms] * size), 0
+                {0: part}, NewestFixes(batch, list(map(msgspec.json.encode, fixes)), [time_ms] * size), 0
             )
             progress, done = part.after, done + size
             if filled.is_set():

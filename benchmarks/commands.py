@@ -23,10 +23,10 @@ import radiofix
 from benchmarks.harness import Site, broker, pipeline, print_table, rounds_to_fill, scratch_folder
 from radiofix.engine.engine import Engine
 from radiofix.models.kinds import DEFAULT_KIND, KINDS
-from radiofix.signals.simulator import START_MS
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import long_table
 from radiofix.signals.wire import ScanDecoder
+from radiofix.simulator import START_MS
+from radiofix.tables import long_table
 
 DEVICES = 1000
 PERIOD_MS = 1000

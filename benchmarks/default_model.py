@@ -18,6 +18,7 @@ import numpy as np
 import radiofix
 from benchmarks.accuracy import SITES, SITES_FOLDER, peers
 from benchmarks.harness import ONE_THREAD, print_table
+from radiofix import simulator
 from radiofix.engine import tracker
 from radiofix.models.estimator import Training
 from radiofix.models.model import Model, fit_model
@@ -25,10 +26,9 @@ from radiofix.models.validation import folds, points
 from radiofix.offline.baselines import Baselines
 from radiofix.offline.locating import locate_scans
 from radiofix.offline.scoring import score_model
-from radiofix.signals import simulator
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import read_survey
 from radiofix.signals.windows import Windows, device_windows
+from radiofix.tables import read_survey
 
 PARTS = ("cost", "tracking", "parked", "missing")
 _BATCH, _ROUNDS = 1000, 9

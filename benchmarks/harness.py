@@ -23,16 +23,16 @@ from confluent_kafka.admin import AdminClient
 
 import radiofix
 from infra.services import Kafka, Redis
+from radiofix.embedded.children import ChildProcess
+from radiofix.kafka.topics import PARTITIONS, ensure_topics
 from radiofix.offline.locating import locate_scans
+from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
-from radiofix.signals.simulator import START_MS, Crowd, grid_survey, office
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import long_table, read_survey
 from radiofix.signals.wire import encode_scans
-from radiofix.stream.children import Tethered
-from radiofix.stream.kafka import PARTITIONS, ensure_topics
-from radiofix.stream.keys import Keys
-from radiofix.stream.sending import now_ms
+from radiofix.simulator import START_MS, Crowd, grid_survey, office
+from radiofix.store.keys import Keys
+from radiofix.tables import long_table, read_survey
 
 ROOT = Path(__file__).parents[1]
 SITES = ROOT.parent / "shared" / "data" / "sites"
@@ -136,7 +136,7 @@ class Pipeline:
         self.settings = Settings(kafka=kafka, redis=redis_url, group=name, **topics)
         self.keys = Keys(self.settings.redis_prefix)
         self.redis = redis.Redis.from_url(redis_url)
-        self.children: list[Tethered] = []
+        self.children: list[ChildProcess] = []
         self._cleanup = ExitStack()
         self._live_sent = 0
         uvloop.run(ensure_topics(self.settings, [self.settings.scans_topic]))
@@ -144,11 +144,11 @@ class Pipeline:
         self.producer = Producer({"bootstrap.servers": kafka, "message.timeout.ms": 0, **options})
         self.producer.list_topics(self.settings.scans_topic, _PATIENCE_S)
 
-    def start(self, module: str, *arguments: object) -> Tethered:
+    def start(self, module: str, *arguments: object) -> ChildProcess:
         env = os.environ | ONE_THREAD | self.settings.environment() | {"PYTHONPATH": str(ROOT)}
         folder = self._cleanup.enter_context(scratch_folder())
         self.children.append(
-            Tethered([sys.executable, "-m", module, *map(str, arguments)], folder, "log", env)
+            ChildProcess([sys.executable, "-m", module, *map(str, arguments)], folder, "log", env)
         )
         return self.children[-1]
 

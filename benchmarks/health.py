@@ -11,18 +11,18 @@ import numpy as np
 import radiofix
 from benchmarks.accuracy import SITES_FOLDER
 from radiofix.engine.engine import Engine
-from radiofix.engine.health import Health
-from radiofix.models.adapt.coverage import Coverage
-from radiofix.models.adapt.evidence import Evidence
-from radiofix.models.adapt.traffic import visits
 from radiofix.models.estimator import Training
 from radiofix.models.kinds import DEFAULT_KIND, KINDS
 from radiofix.models.model import Model, fit_model
+from radiofix.models.reception import Reception
 from radiofix.signals.scans import Scans
-from radiofix.signals.simulator import BLE, START_MS, WIFI, Crowd, World, grid_survey, hospital, office
-from radiofix.signals.site import Site
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import read_survey
+from radiofix.simulator import BLE, START_MS, WIFI, Crowd, World, grid_survey, hospital, office
+from radiofix.site.site import Site
+from radiofix.tables import read_survey
+from radiofix.upkeep.adapt.evidence import Evidence
+from radiofix.upkeep.adapt.traffic import visits
+from radiofix.upkeep.health.monitor import Health
 
 SCENES = {
     "office, 60 phones": (office(WIFI), 60),
@@ -85,7 +85,7 @@ def misfits(model: Model, test: Survey) -> list[str]:
     both, known = Survey.concat([model.survey, test]), len(model.aps)
     survey, test = both.take(np.arange(len(model.survey))), both.take(np.arange(len(model.survey), len(both)))
     source = np.where(np.arange(len(both.scans.aps)) < known, np.arange(len(both.scans.aps)), -1)
-    fit = Evidence(test, Coverage.of(survey)[0], source).fit(source)
+    fit = Evidence(test, Reception.of(survey)[0], source).fit(source)
     usual_db = np.median(fit.error_db[fit.readings > 10])
     return [model.aps[ap] for ap in np.flatnonzero(fit.error_db > 1.5 * usual_db)]
 

@@ -23,8 +23,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from benchmarks.harness import Pipeline, broker, pipeline, print_table
 from infra.mosquitto import Mosquitto
 from infra.services import HOST
-from radiofix.stream.kafka import ensure_topics
-from radiofix.stream.sending import now_ms
+from radiofix.kafka.topics import ensure_topics
+from radiofix.service.clock import now_ms
 
 TAGS, HEARD_BY, RECEIVERS = 5_000, 6, 300
 _BACKLOG_S = 60

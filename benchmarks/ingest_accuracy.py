@@ -18,8 +18,8 @@ import radiofix
 from benchmarks.harness import SITES, broker, pipeline, print_table, scratch_folder
 from benchmarks.ingest import Ingest, to_kafka, to_mqtt
 from infra.mosquitto import Mosquitto
+from radiofix.kafka.topics import ensure_topics
 from radiofix.signals.scans import is_heard
-from radiofix.stream.kafka import ensure_topics
 
 _REPORTS_AT_ONCE = 200
 

@@ -13,7 +13,7 @@ import click
 
 from benchmarks.harness import Site, broker, pipeline, print_table, rounds_to_fill, scratch_folder
 from radiofix.models.kinds import DEFAULT_KIND
-from radiofix.stream.sending import now_ms
+from radiofix.service.clock import now_ms
 
 PERIOD_MS = 4000
 MEASURED_SCANS = 200_000

@@ -16,8 +16,8 @@ from benchmarks.harness import SITES, print_table
 from radiofix.models.cnn_gpr.images import Images
 from radiofix.models.cnn_gpr.options import CnnGprOptions, design
 from radiofix.models.cnn_gpr.training import Cnn
-from radiofix.signals.tables import read_survey
 from radiofix.signals.windows import device_windows
+from radiofix.tables import read_survey
 
 _PAPER_BATCH = 8
 

@@ -12,10 +12,10 @@ from radiofix.models.model import parse_options
 from radiofix.models.rough import fit_rough
 from radiofix.offline.scoring import score_model
 from radiofix.signals.ids import ap_id
-from radiofix.signals.simulator import BLE, START_MS, WIFI, Crowd, Radio, grid_survey, office
-from radiofix.signals.site import Ap, Site
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
-from radiofix.signals.tables import read_survey
+from radiofix.simulator import BLE, START_MS, WIFI, Crowd, Radio, grid_survey, office
+from radiofix.site.site import Ap, Site
+from radiofix.tables import read_survey
 
 
 def office_ble() -> tuple[Site, Survey, Survey]:

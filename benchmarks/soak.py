@@ -23,9 +23,9 @@ import psutil
 
 from benchmarks.harness import Pipeline, Site, pipeline, print_table, scratch_folder
 from infra.services import Kafka, Redis
+from radiofix.embedded.children import ChildProcess
 from radiofix.models.kinds import DEFAULT_KIND
-from radiofix.stream.children import Tethered
-from radiofix.stream.sending import now_ms
+from radiofix.service.clock import now_ms
 from tests.support import read_topic
 
 ACTIVE = 2000  # devices, each with a scan a second
@@ -52,10 +52,10 @@ class Fleet:
         # The first is never ended, so that its memory tells of the whole run.
         self.elder, self._victim = self._start(), self._start()
 
-    def _start(self) -> Tethered:
+    def _start(self) -> ChildProcess:
         return self._under_test.start("radiofix", *self._arguments)
 
-    def _end(self, worker: Tethered, how: signal.Signals) -> None:
+    def _end(self, worker: ChildProcess, how: signal.Signals) -> None:
         if worker.has_ended():
             raise RuntimeError(f"A worker ended by itself:\n{worker.output()[-4000:]}")
         self._under_test.children.remove(worker)

@@ -17,7 +17,7 @@ from benchmarks.harness import SITES, print_table, scratch_folder
 
 _READ = """
 import json, resource, sys, time
-from radiofix.signals.tables import read_survey
+from radiofix.tables import read_survey
 started_s = time.process_time()
 survey = read_survey(sys.argv[1])
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

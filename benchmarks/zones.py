@@ -14,9 +14,9 @@ from radiofix.models.estimator import Training
 from radiofix.models.kinds import DEFAULT_KIND
 from radiofix.models.model import Model, fit_model
 from radiofix.models.validation import folds, groups
-from radiofix.signals.simulator import BLE, START_MS, WIFI, World, grid_survey, office
-from radiofix.signals.site import Site, Zone
-from radiofix.signals.tables import read_survey
+from radiofix.simulator import BLE, START_MS, WIFI, World, grid_survey, office
+from radiofix.site.site import Site, Zone
+from radiofix.tables import read_survey
 
 EDGES_X = (12.0, 24.0, 36.0)
 DEVICES = 200

@@ -23,7 +23,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from radiofix.stream.children import LOOPBACK, Tethered, free_port
+from radiofix.embedded.children import LOOPBACK, ChildProcess, free_port
 
 HOST = LOOPBACK
 POM = Path(__file__).parent / "kafka" / "pom.xml"
@@ -128,7 +128,7 @@ class Server:
 
     def start(self) -> None:
         """Returns once the server answers."""
-        self._child = Tethered(self.command(), self.folder, self.log.name)
+        self._child = ChildProcess(self.command(), self.folder, self.log.name)
         self.process = self._child.process
         deadline = time.monotonic() + PATIENCE_S
         while not self.is_ready():

@@ -1,7 +1,6 @@
 """A small client: sends scans to `radiofix ingest`, and asks `radiofix serve` where devices are."""
 
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -12,6 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 
 from radiofix.errors import RadiofixError
+from radiofix.service.clock import now_ms
 from radiofix.settings import variable
 from radiofix.web.answers import Change, Fix, Fixes, Forgotten, Occupancy, Problem
 
@@ -30,7 +30,7 @@ class Scan(msgspec.Struct, omit_defaults=True):
 
     device: str
     rssi: Mapping[str, float]
-    time: int = msgspec.field(default_factory=lambda: time.time_ns() // 1_000_000)
+    time: int = msgspec.field(default_factory=now_ms)
     heading: float | None = None
 
 

@@ -3,6 +3,7 @@
 import os
 import secrets
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import hypothesis
@@ -25,6 +26,8 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("quick")
+
+pytest.register_assert_rewrite("tests.rig")
 
 RUN = f"test-{secrets.token_hex(4)}"
 
@@ -125,7 +128,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def small_world():
     """Floors "1" and "2", each 30 × 15 m with eight rooms and six APs."""
-    from radiofix.signals.simulator import office
+    from radiofix.simulator import office
 
     return office(corridors=1, rooms_along=4)
 
@@ -133,7 +136,7 @@ def small_world():
 @pytest.fixture(scope="session")
 def small_survey(small_world):
     """Five scans at each of 100 points."""
-    from radiofix.signals.simulator import grid_survey
+    from radiofix.simulator import grid_survey
 
     return grid_survey(small_world)
 
@@ -141,7 +144,7 @@ def small_survey(small_world):
 @pytest.fixture(scope="session")
 def small_walks(small_world):
     """A minute of ten walking and ten parked phones, with their truth, in time order."""
-    from radiofix.signals.simulator import START_MS, Crowd
+    from radiofix.simulator import START_MS, Crowd
 
     return Crowd(small_world, 20).between(START_MS, START_MS + 60_000)
 
@@ -149,7 +152,7 @@ def small_walks(small_world):
 @pytest.fixture(scope="session")
 def small_site(small_world, tmp_path_factory):
     """The path of the small world's site file. It names one device."""
-    from radiofix.signals.simulator import write_site
+    from radiofix.simulator import write_site
 
     return write_site(tmp_path_factory.mktemp("site"), [small_world], {"phone-1": "pump 1"})
 
@@ -163,3 +166,21 @@ def knn_folder(small_survey, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models") / "knn"
     save_model(fit_model(small_survey, "knn", {}, Training()), folder)
     return folder
+
+
+@pytest.fixture
+def new_rig(cli, new_settings, small_world, knn_folder, small_site):
+    """Makes a `Rig`, on the run's servers unless told of others."""
+    from tests.rig import Rig
+
+    def make(**overrides):
+        settings = new_settings(**overrides)
+        settings = replace(settings, fixes_topic=f"{settings.group}.fixes")
+        return Rig(cli, settings, small_world, knn_folder, small_site)
+
+    return make
+
+
+@pytest.fixture
+def rig(new_rig):
+    return new_rig()

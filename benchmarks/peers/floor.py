@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer
 
 from radiofix.settings import Settings
 from radiofix.signals.wire import Scan
-from radiofix.stream.keys import Keys
+from radiofix.store.keys import Keys
 
 
 async def main(settings: Settings) -> None:

@@ -24,7 +24,7 @@ from radiofix.models.model import Model
 from radiofix.settings import Settings
 from radiofix.signals.arrays import offsets
 from radiofix.signals.windows import Windows
-from radiofix.stream.keys import Keys
+from radiofix.store.keys import Keys
 
 
 class Scan(msgspec.Struct, gc=False):

@@ -14,10 +14,10 @@ import uvloop
 from sklearn.neighbors import KNeighborsRegressor
 
 import radiofix
+from radiofix.kafka.topics import PARTITIONS
 from radiofix.settings import Settings
 from radiofix.signals.arrays import row_of_each
-from radiofix.stream.kafka import PARTITIONS
-from radiofix.stream.keys import Keys
+from radiofix.store.keys import Keys
 
 NOT_HEARD_DBM = -105.0
 

@@ -1,6 +1,5 @@
 import logging
 import re
-import time
 from datetime import datetime
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import click
 
 from radiofix.cli.options import EXISTING, TABLE, columns_option, say, with_settings
 from radiofix.progress import progress_bar
+from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 
 _UNIT_S = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
@@ -64,7 +64,7 @@ def adapt(
     """
     if sum(each is not None for each in (scans, last, since)) > 1:
         raise click.UsageError("Give only one of SCANS, --last and --since.")
-    until_ms = time.time_ns() // 10**6 if until is None else until
+    until_ms = now_ms() if until is None else until
     since_ms = since if last is None else until_ms - last
     if since_ms is None and until is not None:
         raise click.UsageError("--until goes with --last or --since.")
@@ -79,7 +79,7 @@ def adapt(
     if since_ms is not None:
         import uvloop
 
-        from radiofix.stream.recorded import read_recorded
+        from radiofix.kafka.recorded import read_recorded
 
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # our own error says it once
         recorded = uvloop.run(read_recorded(settings, max(since_ms, 0), max(until_ms, 0)))

@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from radiofix.signals.simulator import survey_at
-from radiofix.web.demo import Compared, Demo, prepared
-from radiofix.web.running import beside, stop_signal
+from radiofix.embedded.demo import Compared, Demo, prepared
+from radiofix.service.tasks import stop_signal, supervised
+from radiofix.simulator import survey_at
 
 _ROWS = 8
 _PRINT_EVERY_S = 5  # where the output is not a terminal
@@ -47,7 +47,7 @@ async def _run(demo: Demo, port: int, seconds: float | None, browser: bool) -> N
         click.echo(_addresses(demo, url))
         with Live("Waiting for the first fix…", console=console, auto_refresh=False) as live:
             live.refresh()
-            async with beside(watch()):
+            async with supervised(watch()):
                 await stop.wait()
     if not console.is_terminal:
         click.echo()

@@ -30,7 +30,7 @@ def doctor(folder: Path | None, seconds: float, as_json: bool, settings: Setting
     """
     import asyncio
 
-    from radiofix.stream.doctor import examine
+    from radiofix.doctor import examine
 
     async def run() -> bool:
         healthy = True

@@ -64,9 +64,9 @@ def ingest(
 
     import uvloop
 
-    from radiofix.stream.ingest.mqtt import Broker
-    from radiofix.stream.ingest.service import Sources, run_ingest
-    from radiofix.web.running import stop_signal
+    from radiofix.ingest.mqtt import Broker
+    from radiofix.ingest.service import Sources, run_ingest
+    from radiofix.service.tasks import stop_signal
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     broker = (

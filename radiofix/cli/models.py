@@ -11,7 +11,7 @@ from radiofix.errors import RadiofixError
 from radiofix.settings import Settings
 
 if TYPE_CHECKING:
-    from radiofix.stream.releases import Registry, Releases
+    from radiofix.store.releases import Registry, Releases
 
 _settings = with_settings("group", "redis")
 _wait_option = click.option(
@@ -35,7 +35,8 @@ def models() -> None:
 def publish(folder: Path, wait_s: float, settings: Settings) -> None:
     """Make the model in DIR the one that the group's workers serve, now and after a restart."""
     from radiofix.models.folder import from_files, read_files
-    from radiofix.stream.releases import Release, now_ms, with_registry
+    from radiofix.service.clock import now_ms
+    from radiofix.store.releases import Release, with_registry
 
     files = read_files(folder)
     model = from_files(files, str(folder))
@@ -53,7 +54,7 @@ def publish(folder: Path, wait_s: float, settings: Settings) -> None:
 @_settings
 def rollback(model_id: str | None, wait_s: float, settings: Settings) -> None:
     """Go back to the model before the current one, or to the model with this ID."""
-    from radiofix.stream.releases import with_registry
+    from radiofix.store.releases import with_registry
 
     async def change(registry: "Registry") -> None:
         await _confirm(registry, await registry.roll_back(model_id), wait_s)
@@ -65,7 +66,7 @@ def rollback(model_id: str | None, wait_s: float, settings: Settings) -> None:
 @_settings
 def list_models(settings: Settings) -> None:
     """Show the group's models, newest first, and how many workers serve each."""
-    from radiofix.stream.releases import with_registry
+    from radiofix.store.releases import with_registry
 
     async def show(registry: "Registry") -> None:
         releases, workers = await registry.read(), await registry.workers()

@@ -36,9 +36,9 @@ def replay(
     """
     import uvloop
 
-    from radiofix.signals.tables import read_scans
+    from radiofix.kafka import replay as replaying
     from radiofix.signals.wire import encode_scans
-    from radiofix.stream import replay as replaying
+    from radiofix.tables import read_scans
 
     if sent and sent.exists():
         raise RadiofixError(f"{sent} exists already. Give --sent the name of a new file.")

@@ -47,8 +47,8 @@ def serve(
 
     import uvloop
 
-    from radiofix.signals.site import read_site
-    from radiofix.web.running import stop_signal
+    from radiofix.service.tasks import stop_signal
+    from radiofix.site.site import read_site
     from radiofix.web.serve import serving
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")

@@ -62,19 +62,19 @@ def simulate(
 
     The same --scene and --seed give the same site, so a model trained on the one locates the other.
     """
-    from radiofix.signals.simulator.scenes import Scene
+    from radiofix.simulator.scenes import Scene
 
     site = Scene.named(scene, seed)
     if out:
-        from radiofix.signals.simulator.export import write_scene
+        from radiofix.simulator.export import write_scene
 
         click.echo("\n".join(f"Wrote {path}" for path in write_scene(site, out)))
         return
 
     import uvloop
 
-    from radiofix.signals.simulator import Crowd
-    from radiofix.stream.sending import open_sender
+    from radiofix.kafka.sender import open_sender
+    from radiofix.simulator import Crowd
 
     site, period_ms = site.without(dead), round(period * 1000)
     counts = [

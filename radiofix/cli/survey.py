@@ -80,8 +80,8 @@ def survey(
 
     import asyncio
 
-    from radiofix.signals.site import read_site
-    from radiofix.stream.lookup import Names
+    from radiofix.site.site import read_site
+    from radiofix.store.lookup import Names
     from radiofix.web.survey.journal import open_journal
     from radiofix.web.survey.recorder import spot_on
     from radiofix.web.survey.server import serve_survey

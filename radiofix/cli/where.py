@@ -2,13 +2,13 @@
 
 import gc
 import json
-import time
 from pathlib import Path
 from typing import Any
 
 import click
 
 from radiofix.cli.options import site_option, with_settings
+from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 
 
@@ -23,13 +23,13 @@ def where(devices: tuple[str, ...], as_json: bool, site_file: Path | None, setti
     DEVICE is an id in any spelling, or a name from the site file. Exits with 1 if a device has no fix.
     """
     gc.disable()  # collecting among the modules below, now and at exit, is a fifth of this command's time
-    from radiofix.stream.keys import Keys
-    from radiofix.stream.lookup import Names, ask_for_fixes, labelled_fixes
-    from radiofix.stream.store import open_redis
+    from radiofix.store.connection import open_redis
+    from radiofix.store.keys import Keys
+    from radiofix.store.lookup import Names, ask_for_fixes, labelled_fixes
 
     names = Names({})
     if site_file:
-        from radiofix.signals.site_file import read_names
+        from radiofix.site.schema import read_names
 
         names = Names(read_names(site_file))
     gc.freeze()
@@ -51,7 +51,7 @@ def _in_words(fix: dict[str, Any]) -> str:
         fix.get("zone"),
         f"x {fix['x']:.1f} y {fix['y']:.1f} ±{fix['accuracy']:.1f} m",
         f"lat {fix['lat']:.6f} lon {fix['lon']:.6f}" if "lat" in fix else None,
-        f"{'silent, last seen ' if fix.get('silent') else ''}{_age(time.time() - fix['time'] / 1000)} ago",
+        f"{'silent, last seen ' if fix.get('silent') else ''}{_age((now_ms() - fix['time']) / 1000)} ago",
     ]
     line = f"{who}: {', '.join(filter(None, parts))}"
     return "".join(letter if letter.isprintable() else "?" for letter in line)  # ids come off the air

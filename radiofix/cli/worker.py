@@ -70,7 +70,7 @@ def worker(processes: int, metrics_port: int | None, **options: Any) -> None:
     if processes == 1:
         _work(metrics_port=metrics_port, **options)
     else:
-        from radiofix.stream.fleet import run_together
+        from radiofix.service.processes import run_together
 
         ports = [metrics_port and metrics_port + number for number in range(processes)]
         sys.exit(run_together([partial(_work_as_child, metrics_port=port, **options) for port in ports]))

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s
 
 CLOCK_JUMP_MS = 30_000
@@ -41,7 +41,7 @@ class Admitted(NamedTuple):
         return Admitted(*columns)
 
 
-@njit(cache=True)
+@njit()
 def digests(
     time_ms: Int64s, indptr: Int64s, ap: Int32s, rssi_dbm: Float32s, ap_count: int
 ) -> NDArray[np.uint32]:
@@ -55,13 +55,13 @@ def digests(
     return result
 
 
-@njit(cache=True)
+@njit()
 def _mix(number: int) -> np.uint64:
     bits = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
     return (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
 
 
-@njit(cache=True)
+@njit()
 def admit(
     clocks: NDArray[Any],
     slot: Int64s,

@@ -19,8 +19,8 @@ from radiofix.models.estimator import Estimates
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Bools, Int64s, offsets
 from radiofix.signals.scans import Scans
-from radiofix.signals.site import Site
 from radiofix.signals.windows import Windows
+from radiofix.site.site import Site
 
 # Why a scan gave no fix, and what else is worth counting.
 NO_FIX_REASONS = ("empty", "unknown_aps", "duplicate", "late", "outside")

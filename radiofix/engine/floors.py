@@ -8,8 +8,8 @@ from radiofix.engine.zones import key_of
 from radiofix.errors import RadiofixError
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Bools, Float64s, Int64s
-from radiofix.signals.placement import Placement
-from radiofix.signals.site import Site
+from radiofix.site.placement import Placement
+from radiofix.site.site import Site
 
 
 class Floors:

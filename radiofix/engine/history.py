@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s, offsets
 from radiofix.signals.scans import Scans
 from radiofix.signals.windows import Windows, WindowSpec, window_starts
@@ -53,7 +53,7 @@ def extend(
     return windows, [packed[first:last] for first, last in pairwise((word_bounds * words.itemsize).tolist())]
 
 
-@njit(cache=True)
+@njit()
 def _pool(
     words: _Words,
     word_bounds: Int64s,
@@ -113,7 +113,7 @@ def _pool(
     return (place, fresh[:scan]) + pool  # noqa: RUF005
 
 
-@njit(cache=True)
+@njit()
 def _pack(
     start: Int64s,
     stop: Int64s,

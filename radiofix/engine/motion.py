@@ -2,14 +2,14 @@
 
 An estimate is the position, plus a steady error that changes only as the device moves, plus jitter. No filter
 can tell the first two apart, so this one follows their sum and removes the jitter. The two axes share one
-covariance. Numba caches these steps inside `tracker.py`'s, so touch that file after a change to this one.
+covariance.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Float64s
 
 STILL, MODES = 0, 3
@@ -31,7 +31,7 @@ _STEADY_ERROR_REACH_M = 45.0  # the steady error changes over this far
 _STEADY_ERROR_S = 3000.0  # or over this long
 _TAIL = 4.5  # degrees of freedom
 
-step: Any = njit(cache=True, error_model="numpy")
+step: Any = njit(error_model="numpy")
 
 
 @step

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
-from numba import njit
 from numpy.typing import NDArray
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, offsets
-from radiofix.signals.site import Zone
+from radiofix.site.site import Zone
 
 _MARGIN = 0.1  # of the accuracy: a fix shallower than this is no evidence
 _LINGERING_MARGIN = 0.5  # the same, for a device within `_LINGERING` accuracies of where it has lately been
@@ -93,7 +93,7 @@ def lay_out(zones: Sequence[Zone]) -> tuple[list[str], Shapes]:
     )
 
 
-@njit(cache=True)
+@njit()
 def cross(
     places: NDArray[Any],
     slot: Int64s,
@@ -136,7 +136,7 @@ def cross(
     return named, crossings
 
 
-@njit(cache=True)
+@njit()
 def lose(places: NDArray[Any], slots: Int64s, shapes: Shapes) -> list[Crossing]:
     """A loss for each of these devices that ever had a fix."""
     return [
@@ -144,14 +144,14 @@ def lose(places: NDArray[Any], slots: Int64s, shapes: Shapes) -> list[Crossing]:
     ]
 
 
-@njit(cache=True)
+@njit()
 def _lost(row: int, place: Any, shapes: Shapes) -> Crossing:
     return Crossing(
         row, LOST, _smallest_zone(place, shapes), int(np.int64(place.floor_key)), place.x, place.y
     )
 
 
-@njit(cache=True)
+@njit()
 def _smallest_zone(place: Any, shapes: Shapes) -> int:
     smallest = -1
     for entry in range(_MOST_ZONES):
@@ -161,7 +161,7 @@ def _smallest_zone(place: Any, shapes: Shapes) -> int:
     return smallest
 
 
-@njit(cache=True)
+@njit()
 def _consider_zones_here(place: Any, shapes: Shapes) -> None:
     """Gives an entry to each zone that holds the place and has none."""
     box, floor_key, x, y = shapes.box, shapes.floor_key, place.x, place.y
@@ -178,7 +178,7 @@ def _consider_zones_here(place: Any, shapes: Shapes) -> None:
             place.zone_key[free], place.evidence_s[free], place.inside[free] = shapes.key[zone], 0, False
 
 
-@njit(cache=True)
+@njit()
 def _weigh(place: Any, entry: int, shapes: Shapes, step_s: float, accuracy_m: float, certain: bool) -> int:
     """Adds the place's evidence to one entry. Returns the entry's zone if that proves a crossing, else -1."""
     zone = _find(shapes.key, place.zone_key[entry])
@@ -202,7 +202,7 @@ def _weigh(place: Any, entry: int, shapes: Shapes, step_s: float, accuracy_m: fl
     return zone if crossed else -1
 
 
-@njit(cache=True)
+@njit()
 def _find(keys: Int64s, key: int) -> int:
     low, high = 0, len(keys) if key else 0
     while low < high:
@@ -213,7 +213,7 @@ def _find(keys: Int64s, key: int) -> int:
     return -1
 
 
-@njit(cache=True)
+@njit()
 def _depth_m(shapes: Shapes, zone: int, x: float, y: float) -> float:
     """The distance to the zone's nearest edge: positive inside, negative outside."""
     edges, nearest_m2, inside = shapes.edges, np.inf, False

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 DEFAULT_KIND = "auto"
 KINDS = {
-    "auto": "radiofix.models.auto:Auto",
+    "auto": "radiofix.models.radio_map:Auto",
     "knn": "radiofix.models.knn:Knn",
     "cnn-gpr": "radiofix.models.cnn_gpr:CnnGpr",
     "dgpr": "radiofix.models.dgpr:Dgpr",

@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from msgspec import Meta
-from numba import njit
 
+from radiofix.jit import njit
 from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates, Expected, Learned, Options, Training
 from radiofix.models.validation import calibrate, groups, regularity, steady_share
 from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, row_of_each
@@ -131,7 +131,7 @@ def _strength(rssi_dbm: Float32s) -> Float32s:
     return np.maximum(rssi_dbm - SILENT_DBM, 1) ** np.float32(np.e)
 
 
-@njit(cache=True)
+@njit()
 def _nearest(
     indptr: Int64s,
     ap: Int32s,

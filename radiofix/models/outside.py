@@ -6,8 +6,8 @@ Any model would give such a window the least unlikely place on its map, and that
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import Windows, WindowSpec, survey_windows
@@ -48,7 +48,7 @@ def edge_of(survey: Survey, spec: WindowSpec) -> Edge:
     return Edge(faint_dbm, faint_packet_dbm, spec.span_ms // 2 if in_packets else 0, few_readings)
 
 
-@njit(cache=True)
+@njit()
 def _outside(
     start: Int64s,
     stop: Int64s,

@@ -12,15 +12,15 @@ import shapely
 from scipy.spatial import KDTree
 
 from radiofix.errors import RadiofixError
-from radiofix.models.adapt.coverage import SILENT_DBM, Coverage
 from radiofix.models.estimator import Options, Training
 from radiofix.models.model import Model, fit_model
 from radiofix.models.pathloss import PathLoss
+from radiofix.models.reception import SILENT_DBM, Reception
 from radiofix.signals.arrays import Float64s, Int32s, Int64s, offsets, row_of_each
 from radiofix.signals.scans import NO_TIME, Scans
-from radiofix.signals.site import Site
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
 from radiofix.signals.windows import MOST_SCANS, WindowSpec, natural_window
+from radiofix.site.site import Site
 
 _LEAST_APS = 3
 _STOREY_M, _DEVICE_HEIGHT_M, _AP_HEIGHT_M = 3.5, 1.2, 2.5
@@ -98,7 +98,7 @@ def fit_rough(site: Site, survey: Survey | None, kind: str, options: Options, tr
     loss, window, parts = PathLoss(), _WINDOW, []
     if survey is not None:
         real = _as_on_the_site(survey, site, layout)
-        measured = Coverage.of(real)[0]
+        measured = Reception.of(real)[0]
         unsurveyed = measured.nearest(floor, xy)[0] > max(_SURVEYED_WITHIN_M, layout.spacing_m / 2)
         if unsurveyed.mean() < _LEAST_UNSURVEYED:
             return fit_model(survey, kind, options, training)
@@ -162,7 +162,7 @@ def _as_on_the_site(survey: Survey, site: Site, layout: _Layout) -> Survey:
     return Survey(scans, xy, floor, floors).take(np.flatnonzero(np.diff(scans.indptr)))
 
 
-def _fitted(layout: _Layout, measured: Coverage, real: Survey) -> PathLoss:
+def _fitted(layout: _Layout, measured: Reception, real: Survey) -> PathLoss:
     place, ap = row_of_each(measured.rate.indptr), measured.rate.indices
     entries = np.flatnonzero(measured.floor[place] < len(layout.floors))
     distance_m, floors_apart = layout.paths(

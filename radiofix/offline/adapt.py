@@ -8,11 +8,6 @@ import msgspec
 import numpy as np
 
 from radiofix.errors import RadiofixError
-from radiofix.models.adapt.check import check
-from radiofix.models.adapt.mending import Declined, mend
-from radiofix.models.adapt.report import Change, Report, changes_in
-from radiofix.models.adapt.told import resurveyed, with_new_ids
-from radiofix.models.adapt.traffic import thinned
 from radiofix.models.estimator import Training
 from radiofix.models.folder import check_destination, save_model
 from radiofix.models.model import Model, fit_model
@@ -21,7 +16,12 @@ from radiofix.offline.new_ids import read_new_ids
 from radiofix.progress import Progress, no_progress
 from radiofix.signals.scans import Scans
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import Columns, Source, read_scans, read_survey
+from radiofix.tables import Columns, Source, read_scans, read_survey
+from radiofix.upkeep.adapt.check import check
+from radiofix.upkeep.adapt.known_changes import resurveyed, with_new_ids
+from radiofix.upkeep.adapt.mending import Declined, mend
+from radiofix.upkeep.adapt.report import Change, Report, changes_in
+from radiofix.upkeep.adapt.traffic import thinned
 
 __all__ = ["REPORT", "Adaptation", "Declined", "adapt"]
 

@@ -22,10 +22,10 @@ from radiofix.offline.locating import locate_scans
 from radiofix.offline.scoring import Evaluation, floors_compare, score_model
 from radiofix.progress import Progress, no_progress
 from radiofix.signals.scans import Scans
-from radiofix.signals.site import read_site
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import Columns, Source, read_scans, read_survey
-from radiofix.signals.tables.headers import listed
+from radiofix.site.site import read_site
+from radiofix.tables import Columns, Source, read_scans, read_survey
+from radiofix.tables.headers import listed
 
 Folder = str | PathLike[str]
 Say = Callable[[str], None] | None

@@ -12,7 +12,7 @@ from radiofix.models.model import Model
 from radiofix.progress import Progress, no_progress
 from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import NO_TIME, Scans
-from radiofix.signals.site import Site
+from radiofix.site.site import Site
 
 _SCANS_AT_ONCE = 4096
 

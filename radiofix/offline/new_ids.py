@@ -8,10 +8,10 @@ import polars as pl
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
-from radiofix.signals.tables import Source
-from radiofix.signals.tables.files import from_frame, read_file
-from radiofix.signals.tables.headers import listed, plain
-from radiofix.signals.tables.sheet import OVERFLOW, Sheet
+from radiofix.tables import Source
+from radiofix.tables.files import from_frame, read_file
+from radiofix.tables.headers import listed, plain
+from radiofix.tables.sheet import OVERFLOW, Sheet
 
 _HEADERS = {
     side: [side + noun for noun in ("", "id", "ap", "apid", "mac", "bssid")] for side in ("old", "new")

@@ -1,1 +1,1 @@
-"""The data: scans as arrays, wire formats, ids, survey tables, the site file and the simulator."""
+"""The data: scans as arrays, ids, windows, and the messages on the wire."""

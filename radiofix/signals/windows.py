@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s, offsets, ranges
 from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans
 from radiofix.signals.survey import Survey
@@ -178,7 +178,7 @@ def spaced_rows(windows: Windows) -> Int64s:
     return np.sort(taken)
 
 
-@njit(cache=True)
+@njit()
 def window_starts(time_ms: Int64s, fresh: Bools, most_scans: int, span_ms: int) -> Int64s:
     starts = np.empty(len(time_ms), np.int64)
     start = 0
@@ -191,7 +191,7 @@ def window_starts(time_ms: Int64s, fresh: Bools, most_scans: int, span_ms: int) 
     return starts
 
 
-@njit(cache=True)
+@njit()
 def _means(
     first: Int64s, last: Int64s, ap: Int32s, rssi_dbm: Float32s, ap_count: int
 ) -> tuple[Int64s, Int32s, Float32s, Int32s]:

@@ -1,1 +1,1 @@
-"""Kafka and Redis: the Faust worker, the store, ingest and metrics."""
+"""The Faust agent and its worker."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import replace
 
@@ -12,21 +11,22 @@ from aiokafka import AIOKafkaProducer
 
 from radiofix.engine.engine import Engine, Outcome
 from radiofix.engine.fixes import Fixes
+from radiofix.kafka.producer import send_all
+from radiofix.kafka.rejects import Refused, send_rejects
+from radiofix.service.clock import now_ms
+from radiofix.service.status import Status
 from radiofix.settings import Settings
 from radiofix.signals.wire import Decoded
-from radiofix.stream.follower import Loaded
-from radiofix.stream.kafka import send_all
+from radiofix.store.writer import NewestFixes
+from radiofix.stream.consumer import Assignment, Fetch
 from radiofix.stream.metrics import Metrics, Stopwatch
-from radiofix.stream.reader import Fetch, Term
-from radiofix.stream.rejects import Refused, send_rejects
-from radiofix.stream.state import Records, State
-from radiofix.stream.status import Status
-from radiofix.stream.writer import Newest
+from radiofix.stream.rollout import Loaded
+from radiofix.stream.state import State, Unapplied
 
 log = logging.getLogger(__name__)
 
 
-class Locator:
+class Agent:
     def __init__(
         self,
         settings: Settings,
@@ -49,8 +49,8 @@ class Locator:
         state, engine = self._state, self._engine
         async for fetch in fetches:
             # A second round is rare: another worker has written, or a device in the fetch was forgotten.
-            while not (fetch.finished or fetch.term.over):
-                await self._take_over(fetch.term)
+            while not (fetch.finished or fetch.assignment.revoked):
+                await self._take_over(fetch.assignment)
                 await state.notice_new_logs(fetch)
                 watch = Stopwatch()
                 with watch.stage("decode"):
@@ -64,7 +64,7 @@ class Locator:
                 with watch.stage("encode"):
                     newest, parts = _newest(outcome.fixes, decoded), state.parts(outcome, records.reached)
                     if fetch.tick:
-                        outcome.events += state.expire(fetch.term, parts)
+                        outcome.events += state.expire(fetch.assignment, parts)
                 # Kafka first: once the state is stored, these records are never looked at again.
                 with watch.stage("kafka"):
                     await self._send(outcome, decoded, records)
@@ -75,11 +75,11 @@ class Locator:
                     outcome.counts["overtaken"] = answer.overtaken
                     self._count(records, decoded, outcome, watch)
 
-    async def _take_over(self, term: Term) -> None:
-        await self._state.take_over(term)
-        if not (self._status.working or term.over):
+    async def _take_over(self, assignment: Assignment) -> None:
+        await self._state.take_over(assignment)
+        if not (self._status.working or assignment.revoked):
             self._status.working = True
-            held = ", ".join(map(str, sorted(term.partitions))) or "none (a spare)"
+            held = ", ".join(map(str, sorted(assignment.partitions))) or "none (a spare)"
             log.info(
                 "Ready. Partitions of %s: %s. Devices: %d.",
                 self._settings.scans_topic,
@@ -87,9 +87,9 @@ class Locator:
                 len(self._engine),
             )
 
-    def _decode(self, records: Records) -> Decoded:
+    def _decode(self, records: Unapplied) -> Decoded:
         messages = [record.value for record in records.records]
-        decoded = self._loaded.decoder.decode(messages, records.record_ms, int(1000 * time.time()))
+        decoded = self._loaded.decoder.decode(messages, records.record_ms, now_ms())
         forgotten = self._state.is_forgotten(decoded.scans.device, decoded.arrival_ms)
         if forgotten is None or not forgotten.any():
             return decoded
@@ -97,7 +97,7 @@ class Locator:
         scans, rows, arrival_ms = decoded.scans.take(kept), decoded.rows[kept], decoded.arrival_ms[kept]
         return replace(decoded, scans=scans, rows=rows, arrival_ms=arrival_ms)
 
-    async def _send(self, outcome: Outcome, decoded: Decoded, records: Records) -> None:
+    async def _send(self, outcome: Outcome, decoded: Decoded, records: Unapplied) -> None:
         settings, sending = self._settings, []
         if events := outcome.events:
             messages = list(map(msgspec.json.encode, events))
@@ -116,7 +116,7 @@ class Locator:
             ]
             topic, producer = settings.rejects_topic, self._producer
             sending.append(
-                self._status.patiently(
+                self._status.retry(
                     "kafka", f"sending to {topic}", lambda: send_rejects(producer, topic, refused)
                 )
             )
@@ -125,11 +125,11 @@ class Locator:
 
     async def _send_by_device(self, topic: str, devices: Sequence[str], messages: Sequence[bytes]) -> None:
         keys = [device.encode() for device in devices]
-        await self._status.patiently(
+        await self._status.retry(
             "kafka", f"sending to {topic}", lambda: send_all(self._producer, topic, keys, messages)
         )
 
-    def _count(self, records: Records, decoded: Decoded, outcome: Outcome, watch: Stopwatch) -> None:
+    def _count(self, records: Unapplied, decoded: Decoded, outcome: Outcome, watch: Stopwatch) -> None:
         metrics = self._metrics
         for event in outcome.events:
             metrics.events[event.type].inc()
@@ -138,7 +138,7 @@ class Locator:
         scans = len(records.records) - len(decoded.rejects)
         metrics.scans.inc(scans)
         metrics.batch_records.observe(len(records.records) + records.replayed)
-        metrics.latency_s.observe(np.maximum(time.time() - decoded.arrival_ms / 1000, 0))
+        metrics.latency_s.observe(np.maximum(now_ms() - decoded.arrival_ms, 0) / 1000)
         if outcome.fixes:
             metrics.fixes.inc(len(outcome.fixes))
             metrics.accuracy_m.observe(outcome.fixes.accuracy_m)
@@ -157,9 +157,9 @@ class Locator:
             metrics.stages_s[stage].observe(seconds)
 
 
-def _newest(fixes: Fixes | None, decoded: Decoded) -> Newest:
+def _newest(fixes: Fixes | None, decoded: Decoded) -> NewestFixes:
     if fixes is None:
-        return Newest()
+        return NewestFixes()
     newest = fixes.newest()
-    ages_ms = int(1000 * time.time()) - decoded.arrival_ms[newest.row]
-    return Newest(newest.device.tolist(), newest.messages(), newest.time_ms.tolist(), ages_ms.tolist())
+    ages_ms = now_ms() - decoded.arrival_ms[newest.row]
+    return NewestFixes(newest.device.tolist(), newest.messages(), newest.time_ms.tolist(), ages_ms.tolist())

@@ -19,9 +19,9 @@ from faust.transport.drivers.aiokafka import Consumer
 from faust.types import TP
 from faust.types.tuples import ConsumerMessage, Message
 
-from radiofix.stream.reader import TICK_S, Fetch, Reader
+from radiofix.stream.consumer import TICK_S, Fetch, GroupConsumer
 
-Agent = Callable[[AsyncIterable[Fetch]], Awaitable[None]]
+AgentFunction = Callable[[AsyncIterable[Fetch]], Awaitable[None]]
 
 # Fetches ride on a partition of their own, which is always assigned: a spare worker has ticks too.
 _CARRIER = -1
@@ -29,9 +29,9 @@ _FAUST_LOG = logging.getLogger("faust")
 _GRACE_S = 3.0  # how long a rebalance or a shutdown waits for the batch in hand
 
 
-async def run_agent(reader: Reader, agent: Agent) -> None:
-    """Gives `agent` each fetch of a started reader, one at a time, until cancelled or Faust crashes."""
-    app = _build_app(reader, agent)
+async def run_agent(member: GroupConsumer, agent: AgentFunction) -> None:
+    """Gives `agent` each fetch of a started member, one at a time, until cancelled or Faust crashes."""
+    app = _build_app(member, agent)
     try:
         await app.start()
         await app.wait_until_stopped()
@@ -40,7 +40,7 @@ async def run_agent(reader: Reader, agent: Agent) -> None:
         await app.stop()
 
 
-def _build_app(reader: Reader, agent: Agent) -> faust.App:
+def _build_app(member: GroupConsumer, agent: AgentFunction) -> faust.App:
     app = _App(
         "radiofix",
         web_enabled=False,
@@ -52,9 +52,9 @@ def _build_app(reader: Reader, agent: Agent) -> faust.App:
         TableManager=_NoTables,
         loop=asyncio.get_running_loop(),
     )
-    app.reader = reader
+    app.member = member
 
-    @app.agent(app.topic(reader.topic, schema=_AsItIs(), acks=False))
+    @app.agent(app.topic(member.topic, schema=_AsItIs(), acks=False))
     async def locate(stream: AsyncIterable[Fetch]) -> None:
         await agent(cast(_FetchConsumer, app.consumer).hand_over(stream))
 
@@ -64,7 +64,7 @@ def _build_app(reader: Reader, agent: Agent) -> faust.App:
 
 class _App(faust.App):
     logger = _FAUST_LOG
-    reader: Reader
+    member: GroupConsumer
 
     class BootStrategy(faust.app.BootStrategy):
         enable_kafka_producer = False
@@ -75,7 +75,7 @@ class _App(faust.App):
 
     def _new_consumer(self) -> Consumer:
         return _FetchConsumer(
-            self.reader,
+            self.member,
             self.transport,
             callback=self.topics.on_message,
             on_partitions_revoked=self._on_partitions_revoked,
@@ -102,9 +102,9 @@ class _AsItIs(faust.Schema[Any, Any]):
 class _FetchConsumer(Consumer):
     logger = _FAUST_LOG
 
-    def __init__(self, reader: Reader, *arguments: Any, **options: Any) -> None:
+    def __init__(self, member: GroupConsumer, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._reader = reader
+        self._member = member
         self._taken = False  # the agent has a fetch
         self._released = asyncio.Event()
 
@@ -112,19 +112,19 @@ class _FetchConsumer(Consumer):
         return mode.Service()
 
     async def subscribe(self, topics: Iterable[str]) -> None:
-        self._reader.subscribe(_Rebalances(self, self._reader))
+        self._member.subscribe(_Rebalances(self, self._member))
 
     def assignment(self) -> set[TP]:
-        return {TP(self._reader.topic, _CARRIER)}
+        return {TP(self._member.topic, _CARRIER)}
 
     async def perform_seek(self) -> None:
         """aiokafka starts each assignment at the committed offsets."""
 
     def verify_event_path(self, now: float, tp: TP) -> None:
-        """The reader's watchdog does this."""
+        """The member's watchdog does this."""
 
     def close(self) -> None:
-        """Whoever started the reader stops it."""
+        """Whoever started the member stops it."""
 
     async def _drain_messages(self, fetcher: Any) -> None:
         with suppress(asyncio.CancelledError):  # Faust's fetcher would crash if stopped in a rebalance
@@ -132,21 +132,21 @@ class _FetchConsumer(Consumer):
 
     async def _deliver(self, fetcher: mode.Service) -> None:
         while not fetcher.should_stop:
-            fetch = await self._reader.fetch()  # aiokafka fetches the next meanwhile
+            fetch = await self._member.fetch()  # aiokafka fetches the next meanwhile
             # Never wait out a rebalance here: aiokafka rejoins only for a consumer that polls.
-            while not (self.flow_active or fetch.term.over or fetcher.should_stop):
+            while not (self.flow_active or fetch.assignment.revoked or fetcher.should_stop):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.can_resume_flow.wait(), TICK_S)
-            if fetch.term.over or not self.flow_active:
+            if fetch.assignment.revoked or not self.flow_active:
                 continue
             self._released.clear()
             carrier = ConsumerMessage(
-                *(self._reader.topic, _CARRIER, 0, 0.0, 0, None, None, fetch, None, 0, 0),  # type: ignore[arg-type]
+                *(self._member.topic, _CARRIER, 0, 0.0, 0, None, None, fetch, None, 0, 0),  # type: ignore[arg-type]
                 generation_id=self.app.consumer_generation_id,
             )
             await self.callback(carrier)
             await self._released.wait()
-            if not (fetch.finished or fetch.term.over):
+            if not (fetch.finished or fetch.assignment.revoked):
                 return  # Faust dropped it as it stopped, so nothing after it may be processed
 
     async def hand_over(self, stream: AsyncIterable[Fetch]) -> AsyncIterator[Fetch]:
@@ -155,7 +155,7 @@ class _FetchConsumer(Consumer):
             self._taken = True
             yield fetch
             self._taken = False
-            self._reader.settle(fetch)
+            self._member.finish(fetch)
             self._released.set()
 
     async def wait_empty(self) -> None:
@@ -164,28 +164,28 @@ class _FetchConsumer(Consumer):
             self._released.set()  # Faust has emptied the agent's queue
         with suppress(TimeoutError):
             await asyncio.wait_for(self._released.wait(), _GRACE_S)
-        await self._reader.commit()
+        await self._member.commit()
 
     async def on_stop(self) -> None:
         """The app has called `wait_empty` already."""
 
     async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
-        if not self._reader.term.over:
-            await self._reader.commit()
+        if not self._member.assignment.revoked:
+            await self._member.commit()
         return True
 
 
 class _Rebalances(ConsumerRebalanceListener):
-    def __init__(self, consumer: _FetchConsumer, reader: Reader) -> None:
-        self._consumer, self._app, self._reader = consumer, consumer.app, reader
+    def __init__(self, consumer: _FetchConsumer, member: GroupConsumer) -> None:
+        self._consumer, self._app, self._member = consumer, consumer.app, member
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
-        self._reader.end_term()
+        self._member.revoke()
         self._app.on_rebalance_start()
         await self._consumer.on_partitions_revoked(self._consumer.assignment())
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        self._reader.begin_term(frozenset(source.partition for source in assigned))
+        self._member.assign(frozenset(source.partition for source in assigned))
         self._app.consumer_generation_id += 1
         await self._consumer.on_partitions_assigned(
             self._consumer.assignment(), self._app.consumer_generation_id

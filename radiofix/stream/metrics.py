@@ -79,7 +79,7 @@ class Metrics:
         )
         self.batch_records = Histogram(
             "radiofix_batch_records",
-            "Records in a batch.",
+            "Unapplied in a batch.",
             buckets=[4**n for n in range(7)],
             registry=registry,
         )

@@ -6,7 +6,6 @@ refuses it if another worker has written since. That fences a worker that has lo
 
 import logging
 import secrets
-import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -17,11 +16,13 @@ from aiokafka import ConsumerRecord
 
 from radiofix.engine.engine import Engine, Outcome
 from radiofix.engine.fixes import Event
+from radiofix.kafka.reader import timestamps_ms
+from radiofix.service.clock import now_ms
 from radiofix.signals.arrays import Bools, Int64s, Texts
 from radiofix.signals.wire import is_sane
-from radiofix.stream.reader import Fetch, Term
-from radiofix.stream.store import FORGOTTEN_FOR_MS
-from radiofix.stream.writer import Answer, Newest, Part, Progress, Writer
+from radiofix.store.forget import FORGOTTEN_FOR_MS
+from radiofix.store.writer import Checkpoint, NewestFixes, PartitionWrite, Writer, WriteResult
+from radiofix.stream.consumer import Assignment, Fetch
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ _QUIET_MS = 3_000
 
 
 @dataclass(frozen=True)
-class Records:
+class Unapplied:
     """The n records of a fetch that are still to be applied, each partition's in order."""
 
     records: list[ConsumerRecord]
@@ -47,20 +48,20 @@ class State:
         """`ends` asks Kafka for the end offsets of some partitions."""
         self._engine, self._writer, self._ends = engine, writer, ends
         self._name = secrets.token_hex(6)
-        self._term: Term | None = None  # the last whose partitions were checked against Redis
-        self._held: dict[int, Progress] = {}
+        self._assignment: Assignment | None = None  # the last that was checked against Redis
+        self._held: dict[int, Checkpoint] = {}
         self._useless: dict[int, list[str]] = {}  # snapshots to delete with the next write
         self._newest_ms: dict[int, int] = {}  # each partition's highest credible timestamp
         self._busy_ms: dict[int, int] = {}  # when it last had records
         self._forgotten: dict[str, int] = {}  # oldest first
         self._forgotten_ms = 0
 
-    async def take_over(self, term: Term) -> None:
-        """Makes memory hold the term's partitions and no others. Those that no one else touched stay."""
-        if term is self._term:
+    async def take_over(self, assignment: Assignment) -> None:
+        """Makes memory hold the assigned partitions alone. Those that no other worker wrote to are kept."""
+        if assignment is self._assignment:
             return
         await self._learn_forgotten()
-        stored = await self._writer.progress(term.partitions)
+        stored = await self._writer.progress(assignment.partitions)
         self._drop(
             [p for p, held in self._held.items() if p not in stored or stored[p].version > held.version]
         )
@@ -71,7 +72,7 @@ class State:
             self._held[partition] = stored[partition]
             if useless:
                 self._useless[partition] = useless
-        self._term = term
+        self._assignment = assignment
 
     async def notice_new_logs(self, fetch: Fetch) -> None:
         """Offsets outlive a topic that is made anew. Its log is shorter, or has later records at them."""
@@ -84,16 +85,16 @@ class State:
                 new.append(partition)
         if new:
             log.warning("The topic was made anew: partitions %s are read from their start.", sorted(new))
-            self._held |= {partition: Progress(self._held[partition].version) for partition in new}
+            self._held |= {partition: Checkpoint(self._held[partition].version) for partition in new}
 
-    def unapplied(self, fetch: Fetch) -> Records:
+    def unapplied(self, fetch: Fetch) -> Unapplied:
         fresh = {p: records[self._applied(p, records) :] for p, records in fetch.records.items()}
         records = [record for records in fresh.values() for record in records]
         counts = np.array([len(records) for records in fresh.values()], np.int64)
-        record_ms = np.array([record.timestamp or 0 for record in records], np.int64)
-        now_ms = int(1000 * time.time())
-        believed_ms = np.where(is_sane(record_ms, now_ms), record_ms, 0)
-        self._busy_ms |= dict.fromkeys(fetch.records, now_ms)
+        record_ms = timestamps_ms(records)
+        at_ms = now_ms()
+        believed_ms = np.where(is_sane(record_ms, at_ms), record_ms, 0)
+        self._busy_ms |= dict.fromkeys(fetch.records, at_ms)
         reached, first = {}, 0
         for partition, own in fresh.items():
             if own:
@@ -107,7 +108,7 @@ class State:
                 )
         partition_of_each = np.repeat(np.array(list(fresh), np.int64), counts)
         replayed = sum(map(len, fetch.records.values())) - len(records)
-        return Records(records, partition_of_each, record_ms, reached, replayed)
+        return Unapplied(records, partition_of_each, record_ms, reached, replayed)
 
     def _applied(self, partition: int, records: list[ConsumerRecord]) -> int:
         return bisect_right(records, self._held[partition].offset, key=attrgetter("offset"))
@@ -118,18 +119,20 @@ class State:
             return None
         return arrival_ms <= np.array([self._forgotten.get(device, 0) for device in devices])
 
-    def clocks(self, term: Term) -> dict[int, int]:
+    def clocks(self, assignment: Assignment) -> dict[int, int]:
         """Each partition's time: that of its newest record, so that a backlog makes no device seem silent.
 
         The wall clock takes over once the partition has caught up and gone quiet. A source that is itself
         working off a backlog, and stamps its records as they were first made, does not go quiet.
         """
-        quiet_ms = {p: at for p, at in term.caught_up_ms.items() if at > self._busy_ms.get(p, 0) + _QUIET_MS}
+        quiet_ms = {
+            p: at for p, at in assignment.caught_up_ms.items() if at > self._busy_ms.get(p, 0) + _QUIET_MS
+        }
         return {p: max(self._newest_ms.get(p, 0), quiet_ms.get(p, 0)) for p in self._held}
 
-    def parts(self, outcome: Outcome, reached: dict[int, tuple[int, int]]) -> dict[int, Part]:
+    def parts(self, outcome: Outcome, reached: dict[int, tuple[int, int]]) -> dict[int, PartitionWrite]:
         """What to store of an outcome. Call it before anything else changes the engine."""
-        parts: dict[int, Part] = {}
+        parts: dict[int, PartitionWrite] = {}
         for partition in {*reached, *outcome.partitions.tolist()}:
             self._change(parts, partition, reached.get(partition))
         changes = zip(
@@ -147,22 +150,28 @@ class State:
             part.deleted += set(useless).difference(part.kept)
         return parts
 
-    def expire(self, term: Term, parts: dict[int, Part]) -> list[Event]:
+    def expire(self, assignment: Assignment, parts: dict[int, PartitionWrite]) -> list[Event]:
         """Loses the silent devices. Every partition joins `parts`, so that its snapshots do not expire."""
-        lost = self._engine.expire(self.clocks(term))
+        lost = self._engine.expire(self.clocks(assignment))
         for device, partition in lost.left:
             self._change(parts, partition).deleted.append(device)
-        parts |= {partition: Part(held) for partition, held in self._held.items() if partition not in parts}
+        parts |= {
+            partition: PartitionWrite(held)
+            for partition, held in self._held.items()
+            if partition not in parts
+        }
         return lost.events
 
-    def _change(self, parts: dict[int, Part], partition: int, reached: tuple[int, int] | None = None) -> Part:
+    def _change(
+        self, parts: dict[int, PartitionWrite], partition: int, reached: tuple[int, int] | None = None
+    ) -> PartitionWrite:
         if partition not in parts:
             held = self._held[partition]
-            after = Progress(held.version + 1, *(reached or (held.offset, held.record_ms)), self._name)
-            parts[partition] = Part(held, after)
+            after = Checkpoint(held.version + 1, *(reached or (held.offset, held.record_ms)), self._name)
+            parts[partition] = PartitionWrite(held, after)
         return parts[partition]
 
-    async def store(self, parts: dict[int, Part], fixes: Newest) -> Answer | None:
+    async def store(self, parts: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
         """None if Redis refused. Memory has then let go of these partitions: take over, and process anew."""
         answer = await self._write(parts, fixes)
         emptied = answer.emptied if answer else ()
@@ -172,14 +181,14 @@ class State:
             pass
         return answer
 
-    async def _write(self, parts: dict[int, Part], fixes: Newest) -> Answer | None:
+    async def _write(self, parts: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
         while (answer := await self._writer.write(parts, fixes, self._forgotten_ms)).verdict == "forgotten":
             news = await self._learn_forgotten()
             if any(not news.keys().isdisjoint(part.kept) for part in parts.values()):
                 break
         if answer.verdict in ("stale", "forgotten"):
             self._drop(list(parts))
-            self._term = None
+            self._assignment = None
             return None
         self._held |= {partition: part.after for partition, part in parts.items() if part.after}
         return answer
@@ -192,7 +201,7 @@ class State:
             some = Outcome(
                 changed=whole.changed[rows], partitions=whole.partitions[rows], slots=whole.slots[rows]
             )
-            answer = await self._write(self.parts(some, {}), Newest())
+            answer = await self._write(self.parts(some, {}), NewestFixes())
             if answer is None or answer.emptied or self._forgotten_ms != forgotten_ms:
                 return False
         return True

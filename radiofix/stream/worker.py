@@ -3,41 +3,44 @@
 import asyncio
 import gc
 import logging
-import multiprocessing
-import signal
-from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import uvloop
+from aiohttp import web
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from radiofix.engine.engine import Engine, Limits
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, UnavailableError
+from radiofix.kafka.connection import client_arguments, open_admin
+from radiofix.kafka.producer import open_producer
+from radiofix.kafka.topics import ensure_topics
+from radiofix.service.listener import listening
+from radiofix.service.probes import Probes
+from radiofix.service.status import DEPENDENCIES, Status
+from radiofix.service.tasks import on_stop, pause, supervised
 from radiofix.settings import Settings
-from radiofix.signals.site import Site, read_site
-from radiofix.stream.agent import Locator
+from radiofix.site.site import Site, read_site
+from radiofix.store.connection import open_redis_async, redis_address, retry_redis
+from radiofix.store.releases import Registry
+from radiofix.store.writer import Writer
+from radiofix.stream.agent import Agent
+from radiofix.stream.ap_health import ApMetrics
+from radiofix.stream.consumer import IDLE_WAIT_MS, GroupConsumer
 from radiofix.stream.driver import run_agent
-from radiofix.stream.follower import Follower, Loaded, load_folder
-from radiofix.stream.health import ApMetrics
-from radiofix.stream.kafka import KafkaDownError, client_arguments, ensure_topics, open_admin, open_producer
 from radiofix.stream.metrics import Metrics
-from radiofix.stream.probes import serving_probes
-from radiofix.stream.reader import IDLE_WAIT_MS, Reader
-from radiofix.stream.releases import Registry
+from radiofix.stream.rollout import Loaded, Rollout, load_folder
 from radiofix.stream.state import State
-from radiofix.stream.status import DEPENDENCIES, Status, pause
-from radiofix.stream.store import open_redis_async, redis_address
-from radiofix.stream.writer import Writer
 
 log = logging.getLogger(__name__)
 
+_METRICS_PORTS = range(9410, 9510)
 _SHARE_HEALTH_S = 10.0
 _PUBLISHED = "published model "  # the start of a commit's note
 
@@ -58,10 +61,8 @@ def run(job: Job) -> None:
     scans_topic, *written = _topics(job.settings)
     if scans_topic in written:
         raise RadiofixError(f"The worker would read what it writes to {scans_topic}. Name another topic.")
-    (
-        client_arguments(job.settings),
-        redis_address(job.settings),
-    )  # a typing mistake should not wait for the model
+    client_arguments(job.settings)  # a mistyped address is reported before the model is loaded
+    redis_address(job.settings)
     site = read_site(job.site_file)
     with suppress(asyncio.CancelledError):
         uvloop.run(_work(job, site, load_folder(job.folder, site)))
@@ -69,96 +70,68 @@ def run(job: Job) -> None:
 
 
 async def _work(job: Job, site: Site, loaded: Loaded) -> None:
-    _cancel_on_signals()
-    settings, status, metrics = job.settings, Status(job.settings), Metrics()
-    from_kafka, from_redis = (partial(status.patiently, name, "connecting") for name in DEPENDENCIES)
+    task = asyncio.current_task()
+    on_stop(lambda: task and (task.cancelling() or task.cancel()))
+    settings, status, metrics = job.settings, Status(), Metrics()
+    from_kafka = partial(status.retry, "kafka", "connecting")
+    from_redis = partial(retry_redis, status, settings, "connecting")
     _add_status_gauges(metrics, status)
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        url = await enter(serving_probes(metrics.registry, status, job.metrics_host, job.metrics_port))
+        probes = web.Application()
+        probes.add_routes(Probes(metrics.registry, status.obstacles).routes())
+        ports = _METRICS_PORTS if job.metrics_port is None else [job.metrics_port]
+        url = await enter(listening(probes, job.metrics_host, ports, "--metrics-port"))
         log.info("Loaded %r. Metrics: %s/metrics", loaded.model, url)
         redis = await from_redis(lambda: enter(open_redis_async(settings, writing=True)))
         await from_kafka(lambda: ensure_topics(settings, _topics(settings)))
         producer = await from_kafka(lambda: enter(open_producer(settings)))
 
         def note() -> str:
-            return _PUBLISHED + follower.loaded.model.id if follower.serves_published else ""
+            return _PUBLISHED + rollout.loaded.model.id if rollout.serves_published else ""
 
-        reader = Reader(settings, status, job.fetch_wait_ms, note)
+        consumer = GroupConsumer(settings, status, job.fetch_wait_ms, note)
         engine = Engine(loaded.model, site, job.limits)
-        state = State(engine, Writer(redis, settings, status, job.limits.silence_ms, site.names), reader.ends)
-        locator = Locator(settings, loaded, engine, state, producer, status, metrics)
-        follower = Follower(Registry(redis, settings), loaded, site, locator.use)
-        await from_redis(follower.start)
-        stack.push_async_callback(follower.leave)
-        if not follower.serves_published:
-            await _warn_of_lost_release(settings, follower.loaded)
-        await from_kafka(reader.start)
-        stack.push_async_callback(reader.stop)
-        _add_work_gauges(metrics, engine, reader, follower)
-        _spare_the_collector()
-        await pause(0)
-        await _until_one_ends(
-            run_agent(reader, locator.locate),
-            reader.watch(),
-            follower.follow(),
-            _share_health(follower, redis, settings),
+        state = State(
+            engine, Writer(redis, settings, status, job.limits.silence_ms, site.names), consumer.ends
         )
+        agent = Agent(settings, loaded, engine, state, producer, status, metrics)
+        rollout = Rollout(Registry(redis, settings), loaded, site, agent.use)
+        await from_redis(rollout.start)
+        stack.push_async_callback(rollout.leave)
+        if not rollout.serves_published:
+            await _warn_of_lost_release(settings, rollout.loaded)
+        await from_kafka(consumer.start)
+        stack.push_async_callback(consumer.stop)
+        _add_work_gauges(metrics, engine, consumer, rollout)
+        _tune_gc()
+        await pause(0)
+        async with supervised(consumer.watch(), rollout.follow(), _share_health(rollout, redis, settings)):
+            await run_agent(consumer, agent.locate)
 
 
 def _topics(settings: Settings) -> tuple[str, ...]:
     return settings.scans_topic, settings.events_topic, settings.rejects_topic, settings.fixes_topic
 
 
-def _cancel_on_signals() -> None:
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None
-
-    def stop() -> None:
-        if not task.cancelling():
-            task.cancel()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, stop)
-    if parent := multiprocessing.parent_process():  # with --processes, no worker outlives the command
-
-        def orphaned() -> None:
-            loop.remove_reader(parent.sentinel)
-            stop()
-
-        loop.add_reader(parent.sentinel, orphaned)
-
-
-async def _until_one_ends(*jobs: Coroutine[Any, Any, Any]) -> None:
-    """Then it stops the others, and raises what ended the first."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    done.pop().result()
-
-
-def _spare_the_collector() -> None:
+def _tune_gc() -> None:
     """A batch makes thousands of short-lived objects, and few cycles. Few passes are needed."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
 
 
-async def _share_health(follower: Follower, redis: Redis, settings: Settings) -> NoReturn:
+async def _share_health(rollout: Rollout, redis: Redis, settings: Settings) -> NoReturn:
     while True:
         await pause(_SHARE_HEALTH_S)
         with suppress(RedisError):
-            await follower.loaded.watch.share(redis, settings)
+            await rollout.loaded.watch.share(redis, settings)
 
 
 async def _warn_of_lost_release(settings: Settings, loaded: Loaded) -> None:
     """Commits name the published model, so Kafka remembers it when Redis and every worker have not."""
     first = [TopicPartition(settings.scans_topic, 0)]
-    with suppress(KafkaError, KafkaDownError):
+    with suppress(KafkaError, UnavailableError):
         async with open_admin(settings) as admin:
             commits = await admin.list_consumer_group_offsets(settings.group, partitions=first)
         for note in (commit.metadata or "" for commit in commits.values()):
@@ -179,14 +152,16 @@ def _add_status_gauges(metrics: Metrics, status: Status) -> None:
     )
 
 
-def _add_work_gauges(metrics: Metrics, engine: Engine, reader: Reader, follower: Follower) -> None:
+def _add_work_gauges(metrics: Metrics, engine: Engine, consumer: GroupConsumer, rollout: Rollout) -> None:
     metrics.gauge("devices", "Devices in memory.", [], lambda: {(): len(engine)})
     metrics.gauge(
         "consumer_lag",
-        "Records not yet processed.",
+        "Unapplied not yet processed.",
         ["partition"],
         lambda: {
-            (str(partition),): lag for partition, lag in reader.term.lag.items() if not reader.term.over
+            (str(partition),): lag
+            for partition, lag in consumer.assignment.lag.items()
+            if not consumer.assignment.revoked
         },
     )
     metrics.gauge(
@@ -199,6 +174,6 @@ def _add_work_gauges(metrics: Metrics, engine: Engine, reader: Reader, follower:
         "model_refused",
         "1 while the published model is not served.",
         [],
-        lambda: {(): bool(follower.refusal)},
+        lambda: {(): bool(rollout.refusal)},
     )
-    metrics.registry.register(ApMetrics(lambda: follower.loaded.watch))
+    metrics.registry.register(ApMetrics(lambda: rollout.loaded.watch))

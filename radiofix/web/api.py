@@ -12,16 +12,17 @@ from aiohttp import web
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from radiofix.service.access import refusal
 from radiofix.settings import Settings
 from radiofix.signals.ids import MAX_ID_BYTES, too_long
-from radiofix.stream.access import refusal
-from radiofix.stream.health import ailing_aps
-from radiofix.stream.keys import Keys
-from radiofix.stream.lookup import AmbiguousNameError, ask_for_fixes, labelled_fixes
-from radiofix.stream.store import explain, forget
+from radiofix.store.ap_health import ailing_aps
+from radiofix.store.connection import explain
+from radiofix.store.forget import forget
+from radiofix.store.keys import Keys
+from radiofix.store.lookup import AmbiguousNameError, ask_for_fixes, labelled_fixes
 from radiofix.web.answers import FeedQuery, Filter, Forgotten, ListQuery
 from radiofix.web.changes import Changes
-from radiofix.web.follower import Follower
+from radiofix.web.mirror import Mirror
 from radiofix.web.pages import json_answer
 from radiofix.web.view import View
 
@@ -32,12 +33,12 @@ _HEARTBEAT_S = 5.0
 
 
 class Api:
-    def __init__(self, client: Redis, settings: Settings, view: View, follower: Follower) -> None:
+    def __init__(self, client: Redis, settings: Settings, view: View, mirror: Mirror) -> None:
         self._client = client
         self._settings = settings
         self._keys = Keys(settings.redis_prefix)
         self._view = view
-        self._follower = follower
+        self._mirror = mirror
         self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._closing = asyncio.Event()
         self._forgot_s = 0.0
@@ -51,7 +52,6 @@ class Api:
             web.get("/v1/feed", self.feed, allow_head=False),
             web.get("/v1/aps", self.aps),
             web.get("/map/truth", self.truth),
-            web.get("/healthz", self.health),
         ]
 
     async def close_feeds(self, _: web.Application) -> None:
@@ -96,7 +96,7 @@ class Api:
         with suppress(ConnectionError):
             await response.prepare(request)
             sent_s = 0.0
-            while not (self._closing.is_set() or self._follower.trouble):
+            while not (self._closing.is_set() or self._mirror.trouble):
                 if (change := changes.next()) or time.monotonic() - sent_s > _HEARTBEAT_S:
                     await response.write(b"data: %b\n\n" % change if change else b":\n\n")
                     sent_s = time.monotonic()
@@ -113,15 +113,9 @@ class Api:
         async with self._redis() as client:
             return json_answer(await client.get(self._keys.truth) or b"[]")
 
-    async def health(self, _: web.Request) -> web.Response:
-        """Open to all, so it says nothing of where Redis is."""
-        if self._follower.trouble:
-            raise refusal(web.HTTPServiceUnavailable, "Redis cannot be read.")
-        return json_answer({"status": "ok"})
-
     async def _read(self, devices: list[str]) -> list[bytes | None]:
         """Redis answers nobody while it stores a worker's batch, so the view is quicker."""
-        if self._follower.is_current(self._forgot_s):
+        if self._mirror.is_current(self._forgot_s):
             now_s = time.monotonic()
             if all(fixes := [self._view.live_fix(device, now_s) for device in devices]):
                 return fixes
@@ -137,8 +131,8 @@ class Api:
             raise refusal(web.HTTPServiceUnavailable, str(explain(error, self._settings))) from None
 
     def _trusted_view(self) -> View:
-        if self._follower.trouble:
-            raise refusal(web.HTTPServiceUnavailable, self._follower.trouble)
+        if self._mirror.trouble:
+            raise refusal(web.HTTPServiceUnavailable, self._mirror.trouble)
         return self._view
 
     def _device(self, spelling: str) -> str:

@@ -5,27 +5,27 @@ from collections.abc import Iterator
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from radiofix.web.follower import Follower
+from radiofix.web.mirror import Mirror
 from radiofix.web.view import View
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
 
 
 class ApiMetrics:
-    def __init__(self, view: View, follower: Follower) -> None:
+    def __init__(self, view: View, mirror: Mirror) -> None:
         self._view = view
-        self._follower = follower
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
+        self._mirror = mirror
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
         self._seconds = Histogram(
             "radiofix_api_request_seconds",
             "Time to answer a request.",
             ["route"],
             buckets=_BUCKETS_S,
-            registry=self._registry,
+            registry=self.registry,
         )
 
     @web.middleware
@@ -38,15 +38,10 @@ class ApiMetrics:
             if route.startswith("/v1/") and route != "/v1/feed":
                 self._seconds.labels(route).observe(time.perf_counter() - started_s)
 
-    async def scrape(self, _: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
-
     def collect(self) -> Iterator[Metric]:
-        connected = not self._follower.trouble
+        connected = not self._mirror.trouble
         yield GaugeMetricFamily("radiofix_api_connected", "1 while the API can read Redis.", connected)
-        resyncs = max(self._follower.loads - 1, 0)
+        resyncs = max(self._mirror.loads - 1, 0)
         yield CounterMetricFamily("radiofix_api_resyncs", "Tries at reloading every fix from Redis.", resyncs)
         if not connected:
             return  # a gap in a graph is truer than the last count drawn on

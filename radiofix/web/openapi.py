@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from radiofix.engine.findings import Ailing
+from radiofix.upkeep.health.findings import Ailing
 from radiofix.web.answers import Change, FeedQuery, Fix, Fixes, Forgotten, ListQuery, Occupancy, Problem
 
 _PROBLEMS = {

@@ -1,6 +1,5 @@
 """What the live map and the survey page share: their files, the site's description and its plans."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,9 @@ import shapely
 from aiohttp import web
 
 from radiofix.errors import RadiofixError
-from radiofix.signals.site import Floor, Site, Zone
-from radiofix.stream.access import Access, refusal
+from radiofix.service.access import Access, refusal
+from radiofix.service.clock import now_ms
+from radiofix.site.site import Floor, Site, Zone
 
 STATIC = Path(__file__).parent / "static"
 PUBLIC = ("/", "/static", "/healthz", "/openapi.json")  # the same bytes on every site
@@ -46,7 +46,7 @@ def map_application(site: Site, access: Access, page: str) -> web.Application:
         return web.FileResponse(STATIC / page)
 
     async def describe(request: web.Request) -> web.Response:
-        return json_answer(described | {"may_write": access.may_write(request), "now": time.time() * 1000})
+        return json_answer(described | {"may_write": access.may_write(request), "now": now_ms()})
 
     async def plan(request: web.Request) -> web.FileResponse:
         if (image := plans.get(request.query.get("floor", ""))) is None:

@@ -5,16 +5,17 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
+from radiofix.service.access import Access
+from radiofix.service.probes import Probes
+from radiofix.service.tasks import supervised
 from radiofix.settings import Settings
-from radiofix.signals.site import Site
-from radiofix.stream.access import Access, listening
-from radiofix.stream.store import open_redis_async
+from radiofix.site.site import Site
+from radiofix.store.connection import open_redis_async
 from radiofix.web import openapi
 from radiofix.web.api import Api
-from radiofix.web.follower import Follower
 from radiofix.web.metrics import ApiMetrics
+from radiofix.web.mirror import Mirror
 from radiofix.web.pages import PUBLIC, json_answer, map_application
-from radiofix.web.running import beside
 from radiofix.web.view import View
 
 
@@ -40,19 +41,23 @@ async def serving(
     async with AsyncExitStack() as running:
         client = await running.enter_async_context(open_redis_async(settings))
         view = View(site)
-        follower = Follower(client, settings, view)
-        api = Api(client, settings, view, follower)
-        metrics = ApiMetrics(view, follower)
+        mirror = Mirror(client, settings, view)
+        api = Api(client, settings, view, mirror)
+        metrics = ApiMetrics(view, mirror)
         app.middlewares.append(metrics.timing)
-        app.add_routes([*api.routes(), web.get("/openapi.json", describe)])
+        # /healthz is open to all, so it says nothing of where Redis is.
+        probes = Probes(metrics.registry, lambda: ["Redis cannot be read."] if mirror.trouble else [])
+        app.add_routes(
+            [*api.routes(), web.get("/openapi.json", describe), web.get("/healthz", probes.readiness)]
+        )
         app.on_shutdown.append(api.close_feeds)
-        url = await running.enter_async_context(listening(app, host, port, access))
+        url = await running.enter_async_context(access.listening(app, host, port))
         if metrics_port is not None:
             # Counts only, so a scraper needs no token; with none set, other web pages are still kept out.
             counts = Access(read_token, write_token, ("/metrics",) if access.needs_token else ())
             scraped = web.Application(middlewares=[counts.middleware])
-            scraped.router.add_get("/metrics", metrics.scrape)
-            await running.enter_async_context(listening(scraped, host, metrics_port, counts))
-        await follower.load()
-        await running.enter_async_context(beside(follower.follow()))
+            scraped.router.add_get("/metrics", probes.metrics)
+            await running.enter_async_context(counts.listening(scraped, host, metrics_port))
+        await mirror.load()
+        await running.enter_async_context(supervised(mirror.follow()))
         yield url

@@ -11,8 +11,8 @@ import numpy as np
 
 from radiofix.signals.arrays import Bools, Float64s, Int64s, Texts
 from radiofix.signals.ids import device_id
-from radiofix.signals.site import Site
-from radiofix.stream.lookup import Names, searchable
+from radiofix.site.site import Site
+from radiofix.store.lookup import Names, searchable
 from radiofix.web.answers import Filter, FloorCount, Occupancy, ZoneCount
 
 _FREE = 0  # the place of a slot that holds no device

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from radiofix.cli.main import COMMANDS, main
-from radiofix.signals.tables import long_table
+from radiofix.tables import long_table
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 
 from radiofix.cli.main import main
-from radiofix.signals.site import read_site
-from radiofix.signals.tables import read_survey
+from radiofix.site.site import read_site
+from radiofix.tables import read_survey
 from tests.support import read_topic
 
 

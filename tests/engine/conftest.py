@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import radiofix
-from radiofix.signals.simulator import START_MS
 from radiofix.signals.wire import ScanDecoder
+from radiofix.simulator import START_MS
 
 
 @pytest.fixture(scope="session")

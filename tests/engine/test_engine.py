@@ -11,9 +11,9 @@ from radiofix.engine.engine import Engine, Limits
 from radiofix.models.estimator import Training
 from radiofix.models.model import fit_model
 from radiofix.signals.geo import GeoFrame
-from radiofix.signals.placement import Placement
-from radiofix.signals.simulator import START_MS
-from radiofix.signals.site import Floor, Site, read_site
+from radiofix.simulator import START_MS
+from radiofix.site.placement import Placement
+from radiofix.site.site import Floor, Site, read_site
 
 
 def fixes(outcome):

@@ -9,8 +9,8 @@ from radiofix.engine import zones
 from radiofix.models.estimator import Training
 from radiofix.models.kinds import DEFAULT_KIND
 from radiofix.models.model import fit_model
-from radiofix.signals.simulator import BLE, grid_survey, office
-from radiofix.signals.site import Zone
+from radiofix.simulator import BLE, grid_survey, office
+from radiofix.site.site import Zone
 
 WARD = Zone("ward", "1", shapely.box(0, 0, 40, 10))
 ROOM = Zone("room", "1", shapely.box(20, 0, 30, 10))

@@ -9,7 +9,7 @@ import pytest
 import radiofix
 from radiofix.models.folder import FORMAT_VERSION
 from radiofix.models.kinds import KINDS
-from radiofix.signals.tables import long_table, read_survey
+from radiofix.tables import long_table, read_survey
 
 STORED = Path(__file__).parent / "stored"
 

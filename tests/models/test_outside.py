@@ -8,7 +8,7 @@ import pytest
 
 import radiofix
 from radiofix.offline.locating import locate_scans
-from radiofix.signals.tables import long_table
+from radiofix.tables import long_table
 
 
 @pytest.fixture(scope="module", params=["auto", "knn"])

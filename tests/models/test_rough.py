@@ -13,9 +13,9 @@ from radiofix.models.pathloss import PathLoss
 from radiofix.models.rough import fit_rough
 from radiofix.offline.scoring import score_model
 from radiofix.signals.geo import GeoFrame
-from radiofix.signals.placement import Placement
-from radiofix.signals.simulator import START_MS, Crowd
-from radiofix.signals.site import Ap, Site, read_site
+from radiofix.simulator import START_MS, Crowd
+from radiofix.site.placement import Placement
+from radiofix.site.site import Ap, Site, read_site
 
 
 def rough(site, survey=None, kind="auto"):

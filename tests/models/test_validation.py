@@ -6,8 +6,8 @@ import pytest
 from radiofix.models import validation
 from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates
 from radiofix.signals.scans import NO_TIME
-from radiofix.signals.simulator import START_MS, Crowd, survey_at
 from radiofix.signals.windows import WindowSpec, survey_windows
+from radiofix.simulator import START_MS, Crowd, survey_at
 
 
 @pytest.fixture(scope="module")

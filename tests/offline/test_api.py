@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 import radiofix
 from radiofix.offline.baselines import Baselines, levels
 from radiofix.signals.geo import GeoFrame
-from radiofix.signals.tables import long_table, read_survey
+from radiofix.tables import long_table, read_survey
 
 FIX = ["x", "y", "floor", "accuracy"]
 

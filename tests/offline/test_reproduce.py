@@ -4,8 +4,8 @@ from click.testing import CliRunner
 from radiofix.cli.main import main
 from radiofix.offline.reproduce import cnn_gpr, dgpr
 from radiofix.offline.reproduce.results import Experiment, plot
-from radiofix.signals.tables import read_survey
 from radiofix.signals.windows import survey_windows
+from radiofix.tables import read_survey
 
 
 def test_without_the_library_it_says_where_to_get_it():

@@ -1,4 +1,4 @@
-"""The contract with Faust and aiokafka, whose private names `driver.py` and `reader.py` use."""
+"""The contract with Faust and aiokafka, whose private names `driver.py` and `consumer.py` use."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -8,11 +8,13 @@ import pytest
 from aiokafka import TopicPartition
 
 from radiofix.errors import RadiofixError
-from radiofix.stream import reader as reading
+from radiofix.kafka.connection import open_admin
+from radiofix.kafka.producer import open_producer, send_all
+from radiofix.kafka.topics import ensure_topics
+from radiofix.service.status import Status
+from radiofix.stream import consumer as reading
+from radiofix.stream.consumer import GroupConsumer
 from radiofix.stream.driver import run_agent
-from radiofix.stream.kafka import ensure_topics, open_admin, open_producer, send_all
-from radiofix.stream.reader import Reader
-from radiofix.stream.status import Status
 
 
 @pytest.fixture
@@ -28,8 +30,8 @@ async def topic(settings):
 
 @asynccontextmanager
 async def started(settings):
-    status = Status(settings)
-    reader = Reader(settings, status)
+    status = Status()
+    reader = GroupConsumer(settings, status)
     await reader.start()
     try:
         yield reader, status
@@ -72,7 +74,7 @@ async def test_fausts_timer_commits(settings, topic):
     await topic(3)
     async with started(settings) as (reader, _):
         running = asyncio.create_task(run_agent(reader, agent))
-        while not reader.term.committed:  # noqa: ASYNC110
+        while not reader.assignment.committed:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         assert await committed(settings) == 3
         running.cancel()

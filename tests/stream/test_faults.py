@@ -9,8 +9,8 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from infra.services import Kafka, Redis
-from radiofix.stream.kafka import PARTITIONS
-from tests.stream.rig import DEVICES, assert_none_applied_twice, under_traffic
+from radiofix.kafka.topics import PARTITIONS
+from tests.rig import DEVICES, assert_none_applied_twice, under_traffic
 from tests.support import skip_if_unavailable, wait_until
 
 

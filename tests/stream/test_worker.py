@@ -15,9 +15,10 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 import radiofix
 from infra.services import free_port
-from radiofix.stream.kafka import PARTITIONS, ensure_topics
-from radiofix.stream.store import forget, open_redis_async
-from tests.stream.rig import CENTIMETRE, DEVICES
+from radiofix.kafka.topics import PARTITIONS, ensure_topics
+from radiofix.store.connection import open_redis_async
+from radiofix.store.forget import forget
+from tests.rig import CENTIMETRE, DEVICES
 from tests.support import read_topic, wait_until
 
 BROKEN = {

@@ -8,7 +8,7 @@ from urllib.request import urlopen
 import numpy as np
 
 import radiofix
-from radiofix.signals.simulator import BLE, WIFI, Crowd, hospital
+from radiofix.simulator import BLE, WIFI, Crowd, hospital
 from tests.support import read_topic
 
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 import redis
 
-from radiofix.stream.keys import Keys
+from radiofix.store.keys import Keys
 
 # Whole Wi-Fi scans, and single BLE packets. The other sites and `cnn-gpr` take minutes to train:
 # RADIOFIX_TEST_SITES=library:cnn-gpr,mall:auto chooses any.

@@ -13,10 +13,10 @@ import msgspec
 
 from radiofix.client import Client
 from radiofix.engine.fixes import Fix
-from radiofix.signals.site import read_site
-from radiofix.stream.status import Status
-from radiofix.stream.store import open_redis_async
-from radiofix.stream.writer import Newest, Part, Progress, Writer
+from radiofix.service.status import Status
+from radiofix.site.site import read_site
+from radiofix.store.connection import open_redis_async
+from radiofix.store.writer import Checkpoint, NewestFixes, PartitionWrite, Writer
 from radiofix.web.serve import serving
 
 SCRIPT_NAME = "<script>window.ran=1</script><img src=x onerror='window.ran=1'>"
@@ -99,12 +99,12 @@ class Stack:
         self.run(self.storing(fixes, ttl_ms))
 
     async def storing(self, fixes, ttl_ms=300_000):
-        writer = Writer(self.redis, self.settings, Status(self.settings), ttl_ms, self.site.names)
+        writer = Writer(self.redis, self.settings, Status(), ttl_ms, self.site.names)
         devices = [each.device for each in fixes]
         before = (await writer.progress([0]))[0]
-        after = Progress(before.version + 1, next(self._offsets))
-        part = Part(before, after, devices, [b"snapshot"] * len(devices))
-        newest = Newest(devices, list(map(msgspec.json.encode, fixes)), [each.time for each in fixes])
+        after = Checkpoint(before.version + 1, next(self._offsets))
+        part = PartitionWrite(before, after, devices, [b"snapshot"] * len(devices))
+        newest = NewestFixes(devices, list(map(msgspec.json.encode, fixes)), [each.time for each in fixes])
         assert (await writer.write({0: part}, newest, 1 << 60)).verdict == "stored"
 
     def request(self, path, method="GET", body=None, **headers):

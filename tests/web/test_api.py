@@ -14,8 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from infra.services import Redis, free_port
 from radiofix.client import ApiError
 from radiofix.errors import RadiofixError
-from radiofix.stream.keys import Keys
-from radiofix.web.follower import Follower
+from radiofix.store.keys import Keys
+from radiofix.web.mirror import Mirror
 from tests.support import skip_if_unavailable, wait_until
 from tests.web.support import PUMP, Stack, fix, ids, request
 
@@ -184,7 +184,7 @@ def test_a_lookup_goes_to_redis_when_the_feed_lags(stack, client, monkeypatch):
         stalled.set()
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(Follower, "_read_feed", stall)
+    monkeypatch.setattr(Mirror, "_read_feed", stall)
     wait_until(stalled.is_set)
     stack.store(fix("near", 9))
     wait_until(lambda: client.where("near").x == 9)

@@ -14,10 +14,10 @@ from playwright.sync_api import expect
 from scipy.ndimage import label
 
 import radiofix
-from radiofix.engine.findings import Ailing
-from radiofix.signals.tables import read_survey
-from radiofix.stream.keys import Keys
-from radiofix.stream.sending import open_sender
+from radiofix.kafka.sender import open_sender
+from radiofix.store.keys import Keys
+from radiofix.tables import read_survey
+from radiofix.upkeep.health.findings import Ailing
 from tests.support import wait_until
 from tests.web.support import PUMP, SCRIPT_NAME, Stack, fix
 

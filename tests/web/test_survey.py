@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from radiofix.errors import RadiofixError
-from radiofix.signals.site import Site, read_site
-from radiofix.signals.tables import read_survey
 from radiofix.signals.wire import ScanDecoder
+from radiofix.site.site import Site, read_site
+from radiofix.tables import read_survey
 from radiofix.web.survey.coverage import coverage
 from radiofix.web.survey.journal import open_journal
 from radiofix.web.survey.recorder import Recorder, Spot

@@ -11,10 +11,10 @@ import pytest
 from playwright.sync_api import expect
 
 from infra.services import Redis, free_port
+from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
-from radiofix.signals.site import read_site
-from radiofix.signals.tables import read_survey
-from radiofix.stream.sending import now_ms
+from radiofix.site.site import read_site
+from radiofix.tables import read_survey
 from tests.support import skip_if_unavailable, wait_until
 from tests.test_docs import ROOT, blocks
 from tests.web.support import PUMP, Stack, fix, ids

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from radiofix.jit import njit
 from radiofix.models.gp.levels import scaled
 from radiofix.signals.arrays import Int64s, ranges, row_of_each
 from radiofix.signals.windows import Windows
@@ -55,7 +55,7 @@ class Images:
         return csr_array((share, self.shown, self.indptr), (len(self), self.rounds.shape[0])) @ self.rounds
 
 
-@njit(cache=True)
+@njit()
 def _rounds(
     start: Int64s, stop: Int64s, time_ms: Int64s, round_ms: int, most: int
 ) -> tuple[Int64s, Int64s, Int64s]:

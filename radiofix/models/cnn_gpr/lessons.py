@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from radiofix.jit import njit
 from radiofix.models.cnn_gpr.images import Images
 from radiofix.models.gp.examples import binned
 from radiofix.models.gp.levels import scaled
@@ -81,7 +81,7 @@ class Lessons:
         )
 
 
-@njit(cache=True)
+@njit()
 def _routes(
     indptr: Int64s, pace: Float64s, neighbours: Int64s, xy: Float64s, rng: np.random.Generator
 ) -> Int64s:
@@ -103,7 +103,7 @@ def _routes(
     return places
 
 
-@njit(cache=True)
+@njit()
 def _heard(
     indptr: Int64s,
     ends: Int64s,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numba import njit
 from scipy.sparse import csr_array
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s
 from radiofix.signals.windows import Windows
 
@@ -50,7 +50,7 @@ class Moments:
         return csr_array((values, self.ap, self.indptr), (len(self.depth), self.ap_count))
 
 
-@njit(cache=True)
+@njit()
 def _central_sums(
     first: Int64s, last: Int64s, ap: Int32s, rssi_dbm: Float32s, ap_count: int
 ) -> tuple[Int64s, Int32s, Float64s, Int64s]:

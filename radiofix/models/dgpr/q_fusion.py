@@ -12,8 +12,8 @@ Episodes start from the plain mean, and the weights served are those at which th
 from itertools import combinations, permutations
 
 import numpy as np
-from numba import njit
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Float64s, Int64s
 
 PAIRS = tuple(combinations(range(4), 2))  # of MOMENTS
@@ -71,7 +71,7 @@ def _greedy_end(q: Float64s, following: Int64s, state: int) -> int:
     return state
 
 
-@njit(cache=True)
+@njit()
 def _q_values(
     missed_m: Float64s, weights: Float64s, following: Int64s, start: int, rng: np.random.Generator
 ) -> Float64s:
@@ -95,7 +95,7 @@ def _q_values(
     return q
 
 
-@njit(cache=True, fastmath=True)
+@njit(fastmath=True)
 def _mean_error(missed_m: Float64s, weights: Float64s) -> float:
     total = 0.0
     for window in range(missed_m.shape[2]):

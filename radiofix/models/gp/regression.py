@@ -12,10 +12,10 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
-from numba import njit
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array
 
+from radiofix.jit import njit
 from radiofix.models.gp.kernels import Kernel
 from radiofix.signals.arrays import Float64s, Int64s, row_of_each
 
@@ -108,7 +108,7 @@ class Evidence:
         return Gp(self._basis, cho_solve(factor, self._moment - moment, check_finite=False))
 
 
-@njit(cache=True)
+@njit()
 def _squared_distances(
     indptr: Int64s,
     column: Int64s,

@@ -24,8 +24,8 @@ from radiofix.offline.baselines import Baselines
 from radiofix.offline.reproduce.results import Experiment, Statistic
 from radiofix.signals.arrays import Float64s, Int64s
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import read_survey
 from radiofix.signals.windows import MOST_SCANS, natural_window, survey_windows
+from radiofix.tables import read_survey
 
 _SCAN_PERIOD_MS = 4000
 _KERNELS = {"se": "CNN + GP, SE", "periodic": "CNN + GP, periodic", "matern": "CNN + GP, Matérn"}

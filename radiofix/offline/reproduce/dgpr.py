@@ -21,10 +21,10 @@ from radiofix.models.validation import points
 from radiofix.offline.reproduce.results import Experiment, Statistic
 from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, ranges, row_of_each
 from radiofix.signals.scans import WEAKEST_DBM
-from radiofix.signals.simulator import paper_room, survey_at
 from radiofix.signals.survey import Survey
-from radiofix.signals.tables import read_survey
 from radiofix.signals.windows import Windows, WindowSpec, natural_window, survey_windows
+from radiofix.simulator import paper_room, survey_at
+from radiofix.tables import read_survey
 
 _SURVEYED = 0.3
 _INDUCING = 512

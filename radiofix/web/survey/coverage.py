@@ -8,7 +8,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from radiofix.signals.arrays import Float64s, Int64s
-from radiofix.signals.site import Site
+from radiofix.site.site import Site
 from radiofix.web.survey.journal import Journal
 
 REACH_M = 4.0

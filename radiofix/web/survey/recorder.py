@@ -8,8 +8,8 @@ import numpy as np
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.scans import Scans
-from radiofix.signals.site import Site
 from radiofix.signals.survey import DEFAULT_FLOOR
+from radiofix.site.site import Site
 from radiofix.web.survey.journal import Journal, Row
 
 LONGEST_TAKE_S = 600

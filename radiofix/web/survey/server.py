@@ -10,15 +10,15 @@ import msgspec
 from aiohttp import web
 
 from radiofix.errors import RadiofixError
+from radiofix.service.access import Access, is_loopback, refusal
+from radiofix.service.clock import now_ms
+from radiofix.service.tasks import stop_signal
 from radiofix.settings import Settings
 from radiofix.signals.ids import MAX_ID_BYTES, device_id
-from radiofix.signals.site import Site
-from radiofix.signals.site_file import Metres
-from radiofix.stream.access import Access, is_loopback, listening, refusal
-from radiofix.stream.lookup import Names, searchable
-from radiofix.stream.sending import now_ms
+from radiofix.site.schema import Metres
+from radiofix.site.site import Site
+from radiofix.store.lookup import Names, searchable
 from radiofix.web.pages import PUBLIC, json_answer, map_application
-from radiofix.web.running import stop_signal
 from radiofix.web.survey.coverage import coverage
 from radiofix.web.survey.journal import Journal
 from radiofix.web.survey.listener import hearing
@@ -145,7 +145,7 @@ async def serve_survey(
     recorder = Recorder(journal)
     app = map_application(site, access, "survey.html")
     app.add_routes(_SurveyPage(recorder, site).routes())
-    async with hearing(settings, recorder), listening(app, host, port, access) as url:
+    async with hearing(settings, recorder), access.listening(app, host, port) as url:
         stop = stop_signal()
         say(f"Survey page: {url}/{made_up and f'#token={made_up}'}")
         say(f"Scans are saved to {journal.path} as they come. Ctrl-C ends the survey.")

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable, Iterator
 
 from radiofix.errors import RadiofixError
+from radiofix.service.clock import now_ms
+from radiofix.service.tasks import stop_signal
 from radiofix.settings import Settings
-from radiofix.signals.site import Site
-from radiofix.stream.sending import now_ms
-from radiofix.web.running import stop_signal
+from radiofix.site.site import Site
 from radiofix.web.survey.coverage import ENOUGH, REACH_M, coverage
 from radiofix.web.survey.journal import Journal
 from radiofix.web.survey.listener import hearing

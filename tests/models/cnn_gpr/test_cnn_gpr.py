@@ -9,8 +9,8 @@ import radiofix
 from radiofix.models.estimator import Training
 from radiofix.models.model import fit_model
 from radiofix.models.validation import errors_m
-from radiofix.signals.simulator import grid_survey, paper_room
 from radiofix.signals.windows import survey_windows
+from radiofix.simulator import grid_survey, paper_room
 
 TINY = {"epochs": 1, "folds": 0, "widths": (4, 4, 4), "inducing": 20}
 

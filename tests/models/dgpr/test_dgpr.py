@@ -9,8 +9,8 @@ from radiofix.models.dgpr.moments import Moments
 from radiofix.models.estimator import Training
 from radiofix.models.model import fit_model
 from radiofix.models.torch_scope import seeded
-from radiofix.signals.simulator import grid_survey, paper_room
 from radiofix.signals.windows import survey_windows
+from radiofix.simulator import grid_survey, paper_room
 
 
 @pytest.fixture(scope="module")

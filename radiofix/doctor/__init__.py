@@ -1,0 +1,60 @@
+"""`radiofix doctor`: examines a deployment, and changes nothing in it."""
+
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from radiofix.doctor.findings import Finding, counted, some
+from radiofix.doctor.kafka_checks import kafka_findings
+from radiofix.doctor.redis_checks import server_findings, worker_findings
+from radiofix.errors import RadiofixError
+from radiofix.models.folder import from_files, load_model
+from radiofix.models.model import Model
+from radiofix.settings import Settings
+from radiofix.store.connection import open_redis_async
+from radiofix.store.releases import Registry
+
+
+async def examine(settings: Settings, folder: Path | None, seconds: float) -> AsyncIterator[Finding]:
+    """One part's failure does not hide the others'. With no `folder`, the model is the published one."""
+    model = None
+    try:
+        model = load_model(folder) if folder else await _published(settings)
+    except (RadiofixError, OSError) as error:
+        if folder:
+            yield Finding("problem", "model", str(error))
+    if model:
+        yield _describe(model)
+    elif not folder:
+        remedy = "Name the workers' model, as in `radiofix doctor DIR`."
+        yield Finding(
+            "warning", "model", "None is given or published, so the APs heard go unchecked.", remedy
+        )
+
+    try:
+        async with open_redis_async(settings, writing=True) as redis:
+            async for finding in server_findings(redis, settings):
+                yield finding
+            async for finding in worker_findings(redis, settings, model):
+                yield finding
+    except RadiofixError as error:
+        yield Finding("problem", "Redis", str(error))
+    async for finding in kafka_findings(settings, model, seconds):
+        yield finding
+
+
+async def _published(settings: Settings) -> Model | None:
+    async with open_redis_async(settings) as redis:
+        registry = Registry(redis, settings)
+        release = (await registry.read()).current
+        return from_files(await registry.files(release.id), release.folder) if release else None
+
+
+def _describe(model: Model) -> Finding:
+    found = (
+        f"{model.kind} model {model.id}, with {counted(len(model.aps), 'AP')} on floors "
+        f"{some(list(model.floors), 8)}."
+    )
+    if model.rough:
+        remedy = "Take a survey with `radiofix survey`, and train again with it."
+        return Finding("warning", "model", f"{found} It is rough: it rests on AP positions.", remedy)
+    return Finding("ok", "model", found)

@@ -1,0 +1,1 @@
+"""Servers that need no installing, and the demo that runs on them."""

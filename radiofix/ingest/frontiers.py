@@ -1,0 +1,73 @@
+"""How far each partition has been read, and so what may be released and what to read next.
+
+One fetch of a backlog may cover a minute of a busy partition and a day of a quiet one. Nothing is released
+past the point that the least advanced partition has reached, by event time or by arrival.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from radiofix.ingest.holding import FOREVER_MS, Horizon
+from radiofix.signals.arrays import Int64s
+
+_STEER_BYTES = 32 << 20  # holding more than this, read only the partitions that are behind
+_LAST_MESSAGES = 64  # the newest of these is the frontier, whatever one receiver's clock says
+_STALLED_S = 10  # an offline partition must not hold up the others
+
+
+@dataclass
+class _Frontier:
+    moved_s: float
+    time_ms: int = 0
+    arrival_ms: int = 0
+
+
+class Frontiers:
+    def __init__(self, hold_ms: int) -> None:
+        self._hold_ms = hold_ms
+        self._frontiers: dict[int, _Frontier] = {}
+        self._lagging: dict[int, _Frontier] = {}
+        self._skipped: set[int] = set()
+
+    @property
+    def caught_up(self) -> bool:
+        return not self._lagging
+
+    def advance(self, partition: int, time_ms: Int64s, arrival_ms: Int64s, now_s: float) -> None:
+        """Notes the good messages, if any, among those just read from a partition."""
+        frontier = self._frontiers.setdefault(partition, _Frontier(now_s))
+        frontier.moved_s = now_s
+        if len(time_ms):
+            frontier.time_ms = int(time_ms[-_LAST_MESSAGES:].max())
+            frontier.arrival_ms = int(arrival_ms[-_LAST_MESSAGES:].max())
+
+    def note_lags(self, lags: Mapping[int, int | None], now_s: float) -> None:
+        """`lags` counts each partition's unread messages; None where that is not known yet."""
+        self._lagging = {}
+        for partition, lag in lags.items():
+            frontier = self._frontiers.setdefault(partition, _Frontier(now_s))
+            if lag == 0 or partition in self._skipped:
+                frontier.moved_s = now_s
+            if lag != 0 and now_s - frontier.moved_s < _STALLED_S:
+                self._lagging[partition] = frontier
+
+    def horizon(self, now_s: float, held_bytes: int) -> Horizon:
+        """If the two orders disagree until memory fills, arrival is given up first, then event time."""
+        by_time = self._lagging.values() if held_bytes < 8 * _STEER_BYTES else ()
+        by_arrival = self._lagging.values() if held_bytes < 4 * _STEER_BYTES else ()
+        return Horizon(
+            fetched_s=now_s - self._hold_ms / 1000,
+            time_ms=min((each.time_ms - self._hold_ms for each in by_time), default=FOREVER_MS),
+            arrival_ms=min((each.arrival_ms for each in by_arrival), default=FOREVER_MS),
+        )
+
+    def to_skip(self, held_bytes: int) -> set[int]:
+        """The partitions that are too far ahead to read now."""
+        lagging = self._lagging
+        self._skipped = set()
+        if held_bytes > _STEER_BYTES:
+            count = len(lagging) // 4 + 1
+            self._skipped = set(sorted(lagging, key=lambda each: lagging[each].time_ms)[count:])
+            if held_bytes < 4 * _STEER_BYTES:
+                self._skipped -= set(sorted(lagging, key=lambda each: lagging[each].arrival_ms)[:count])
+        return self._skipped

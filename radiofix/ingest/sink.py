@@ -1,0 +1,84 @@
+"""Writing to Kafka, and what to do when that fails."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAuthorizationFailedError
+
+from radiofix.errors import RadiofixError, UnavailableError
+from radiofix.ingest.metrics import IngestMetrics
+from radiofix.kafka.producer import send_all
+from radiofix.kafka.rejects import Refused, send_rejects
+from radiofix.service.status import Status
+from radiofix.settings import Settings
+
+LARGEST_BYTES = (1 << 20) - 512  # with its key and Kafka's framing, within Kafka's default limit
+TOO_LARGE = ("too_large", f"the message is over {LARGEST_BYTES} bytes")
+_TIMEOUT_S = 10
+_WATCH_S = 5
+
+
+@dataclass
+class Outgoing:
+    keys: list[bytes] = field(default_factory=list)
+    values: list[bytes] = field(default_factory=list)
+    # When the source got each one, so that the worker judges times and latency from there.
+    arrival_ms: list[int] = field(default_factory=list)
+
+
+def ignore_abandoned_sends(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A loop's exception handler. A send that we stopped waiting for fails later, with nobody to tell."""
+    if not (isinstance(context.get("exception"), KafkaError) and "never retrieved" in context["message"]):
+        loop.default_exception_handler(context)
+
+
+class Sink:
+    """Each method returns once Kafka has everything, or raises UnavailableError."""
+
+    def __init__(self, producer: AIOKafkaProducer, settings: Settings, metrics: IngestMetrics) -> None:
+        self._producer = producer
+        self._rejects_topic = settings.rejects_topic
+        self._metrics = metrics
+        self._status = Status()
+        metrics.checks["kafka"] = lambda: self._status.is_up("kafka")
+
+    async def send(self, topic: str, records: Outgoing) -> None:
+        if records.keys:
+            sending = send_all(self._producer, topic, records.keys, records.values, records.arrival_ms)
+            await self._attempt(topic, sending)
+
+    async def reject(self, refused: Sequence[Refused]) -> None:
+        if refused:
+            await self._attempt(
+                self._rejects_topic, send_rejects(self._producer, self._rejects_topic, refused)
+            )
+            for each in refused:
+                self._metrics.rejects.labels(each.topic, each.reason).inc()
+
+    async def retry(self, attempt: Callable[[], Awaitable[None]]) -> None:
+        await self._status.retry("kafka", "sending", attempt)
+
+    async def watch(self) -> None:
+        """Keeps readiness true to Kafka's state while nothing is being sent."""
+        while True:
+            await asyncio.sleep(_WATCH_S)
+            await self.retry(lambda: self._attempt("", self._producer.client.fetch_all_metadata()))
+
+    async def _attempt(self, topic: str, sending: Awaitable[object]) -> None:
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                await sending
+        except TopicAuthorizationFailedError:
+            raise RadiofixError(f"Kafka does not let this user write to {topic}.") from None
+        except MessageSizeTooLargeError:
+            raise RadiofixError(
+                f"{topic} takes too little: set its max.message.bytes to 1048588 or more."
+            ) from None
+        except (KafkaError, TimeoutError) as error:
+            trouble = f"Kafka did not take the messages ({type(error).__name__})."
+            self._status.down("kafka", "sending", trouble)
+            raise UnavailableError(trouble) from error
+        self._status.up("kafka", "sending")

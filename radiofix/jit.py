@@ -1,0 +1,63 @@
+"""numba's `njit`, with a cache that cannot go stale.
+
+numba bakes other modules' constants and functions into a compiled function, but its own cache watches only
+that function's file. Here a cache file is named by a digest of every source of ours that the file imports.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+
+_ROOT = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^from (radiofix[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Takes numba's options. Where no folder is writable, each process compiles for itself."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        compiled = numba.njit(**options)(function)  # noqa: TID251
+        with suppress(RuntimeError):  # numba's way to say that it found no folder
+            compiled._cache = _Cache(function)
+        return compiled
+
+    return decorate
+
+
+@cache
+def _read(module: str) -> tuple[str, list[str]]:
+    """A module's source, empty if there is none, and the dotted names that it imports."""
+    path = _ROOT.joinpath(*module.split("."))
+    files = (path.with_suffix(".py"), path / "__init__.py")
+    source = "".join(file.read_text("utf-8") for file in files if file.is_file())
+    imports = _IMPORT.findall(source)
+    inner = [f"{parent}.{name}" for parent, names in imports for name in re.findall(r"\w+", names)]
+    return source, [parent for parent, _ in imports] + inner
+
+
+@cache
+def _digest(module: str) -> str:
+    modules = [module]
+    for each in modules:
+        modules += sorted(set(_read(each)[1]).difference(modules))
+    return hashlib.sha256("".join(_read(each)[0] for each in modules).encode()).hexdigest()[:16]
+
+
+class _Files(CompileResultCacheImpl):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._filename_base: str = f"{self._filename_base}.{_digest(function.__module__)}"
+
+
+class _Cache(FunctionCache):
+    _impl_class = _Files
+
+    def _guard_against_spurious_io_errors(self) -> Any:
+        return suppress(OSError)  # a full disk costs a compilation, and no more

@@ -1,0 +1,1 @@
+"""Kafka: connecting, topics, sending, rejects, and reading with no group."""

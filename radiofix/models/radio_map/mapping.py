@@ -1,0 +1,234 @@
+"""From a survey to an atlas. The map is solved block by block, so time and memory follow the site's area."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array, diags_array
+from scipy.spatial import KDTree
+
+from radiofix.models.radio_map import atlas
+from radiofix.models.radio_map.atlas import LEAST_CHANCE, MOST_CHANCE, SKETCH_MISS, TILE, WIDEST_SEARCH, Atlas
+from radiofix.models.radio_map.cells import Cells, Scale
+from radiofix.models.radio_map.radio import AUDIBLE_CHANCE, Radio
+from radiofix.models.radio_map.recall import Spots
+from radiofix.models.radio_map.stances import ONE_STANCE, Stances, hidden_stances
+from radiofix.models.radio_map.visits import Visits, main_heading_deg
+from radiofix.models.validation import points
+from radiofix.signals.arrays import Float32s, Float64s, Int64s, offsets
+from radiofix.signals.survey import Survey
+from radiofix.signals.windows import Windows
+
+_BLOCK_VISITS, _BLOCK_TILES = 150, 32
+# Of the noise's variance. A smaller effect of the stance is not worth more maps. Hidden stances are chosen to
+# explain the levels, so they always seem to.
+_LEAST_FACING_SHARE, _LEAST_HIDDEN_SHARE = 0.3, 0.6
+_SKETCH_GAIN_DB2 = 16.0
+_STRAY_CHANCE = 0.05
+_PLACES_SAMPLED = 96
+_LEAST_HOLE_RATIO = 0.8  # a sparse survey cannot know how much its map misses between the points
+_ECHO_POWER = 4  # of a correlation: chance likeness between APs then adds up to little
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """A survey of distinct windows, and what is learned once from all of it to map any part."""
+
+    survey: Survey  # one scan of each window
+    windows: Windows
+    scale: Scale
+    cells: Cells
+    visits: Visits
+    radio: Radio
+    stances: Stances
+    ap_weight: Float32s
+
+    @classmethod
+    def fit(cls, survey: Survey, windows: Windows, rng: np.random.Generator) -> Self:
+        scale, means, first_sector_deg = Scale.of(survey), windows.means(), main_heading_deg(survey)
+        cells = Cells.of(survey, scale)
+        visits = Visits.of(survey, means, cells.of_scan, first_sector_deg)
+        radio = Radio.fit(visits, cells.floor[visits.cell], means, rng)
+        stances = Stances.of(survey.scans.heading_deg, first_sector_deg, compass=True)
+        if radio.levels.facing < _LEAST_FACING_SHARE * radio.levels.noise:
+            stances = ONE_STANCE
+        return cls(
+            survey, windows, scale, cells, visits, radio, stances, _ap_weights(cells, visits, radio.faint_dbm)
+        )
+
+    def with_hidden_stances(self, rng: np.random.Generator) -> Self | None:
+        """For a survey with no headings: a mapper of the two stances that its levels suggest, if they do."""
+        floor = self.cells.floor[self.visits.cell]
+        if self.visits.sector.any() or (heading_deg := hidden_stances(self.visits, floor)) is None:
+            return None
+        scans = replace(self.survey.scans, heading_deg=heading_deg[self.visits.of_window])
+        survey, means = replace(self.survey, scans=scans), self.windows.means()
+        visits = Visits.of(survey, means, self.cells.of_scan, 0.0)
+        radio = Radio.fit(visits, self.cells.floor[visits.cell], means, rng)
+        if radio.levels.facing < _LEAST_HIDDEN_SHARE * radio.levels.noise:
+            return None
+        stances = Stances.of(scans.heading_deg, 0.0, compass=False)
+        return replace(self, survey=survey, visits=visits, radio=radio, stances=stances)
+
+    def atlas(self, rows: Int64s | None = None) -> Atlas:
+        """Of these windows, or of all."""
+        cells, visits, radio, stances = self.cells, self.visits, self.radio, self.stances
+        if rows is not None:
+            part, means = self.survey.take(rows), self.windows.take(rows).means()
+            cells = Cells.of(part, self.scale)
+            visits = Visits.of(part, means, cells.of_scan, main_heading_deg(self.survey))
+        fingerprints = [_fingerprints(visits, sector, len(cells.xy)) for sector in stances.sector]
+        fixed = np.stack([*cells.xy.T, cells.on_ground, cells.surveyed]).reshape(4, -1, TILE).swapaxes(0, 1)
+        entry_parts, byte_parts, tile_parts, tile_count = [], [], [], 0
+        for block, near in _blocks(cells, visits):
+            aps, maps = radio.predict(visits, near, cells.xy[block], stances.facing)
+            tiles = slice(block.start // TILE, block.stop // TILE)
+            for stance, prior in enumerate(stances.prior):
+                strength = fingerprints[stance][block][:, aps].toarray().T
+                ap, tile, sketch, entries, totals = self._entries(aps, *maps[:, :, stance], strength)
+                entry_parts.append((ap, tile_count + tile, sketch))
+                byte_parts.append(entries)
+                table = np.concatenate([fixed[tiles], totals], axis=1).reshape(len(totals), -1)
+                tile_parts.append((cells.floor[block][::TILE], np.tile(prior, (len(totals), 1)), table))
+                tile_count += len(totals)
+
+        ap, tile, sketch = (np.concatenate(part) for part in zip(*entry_parts, strict=True))
+        floor, prior, table = (np.concatenate(part) for part in zip(*tile_parts, strict=True))
+        order = np.argsort(ap, kind="stable")
+        entries, first = np.empty((len(ap), atlas.PLANES * TILE), np.uint8), len(ap)
+        place = np.argsort(order)
+        while byte_parts:  # most of a model's memory, so it is never copied whole
+            part_bytes = byte_parts.pop()
+            entries[place[first - len(part_bytes) : first]] = part_bytes
+            first -= len(part_bytes)
+        all_missed = table.reshape(tile_count, -1, TILE)[:, atlas.ALL_MISSED].mean(axis=1)
+        return Atlas(
+            ap_weight=self.ap_weight,
+            ap_entries=offsets(np.bincount(ap, minlength=len(self.ap_weight))),
+            entry_tile=tile[order].astype(np.int32),
+            entry_sketch=sketch[order].astype(np.float32),
+            entries=entries,
+            tile_floor=floor,
+            tile_sketch=all_missed.astype(np.float32),
+            tile_prior=prior.astype(np.float32),
+            cells=table.astype(np.float32),
+            constants=np.array(
+                [radio.faint_dbm, radio.levels.noise, radio.levels.total, self.scale.cell_m, WIDEST_SEARCH]
+            ),
+        )
+
+    def spots(self) -> Spots:
+        """A fingerprint for each visit to each survey point."""
+        survey = self.survey
+        visits = Visits.of(survey, self.windows.means(), points(survey), main_heading_deg(survey))
+        floor = np.empty(len(visits), np.int64)
+        floor[visits.of_window] = survey.floor
+        order = np.lexsort((visits.xy[:, 0], floor))
+        strength = (diags_array(1 / visits.windows) @ visits.strength @ diags_array(self.ap_weight))[order]
+        return Spots(
+            offsets(np.bincount(floor, minlength=len(survey.floors))),
+            visits.xy[order, 0].astype(np.float32),
+            visits.xy[order, 1].astype(np.float32),
+            strength.indptr.astype(np.int64),
+            strength.indices.astype(np.int32),
+            strength.data.astype(np.float32),
+        )
+
+    def hole_ratio(self, fold_of: Int64s, rng: np.random.Generator) -> float:
+        """The map's variance at an ordinary place on the site, over that at a window whose fold is left out.
+
+        Leaving a point out of a regular grid makes a hole such as no live device will ever stand in.
+        """
+        cells, visits = self.cells, self.visits
+        floor, every = cells.floor[visits.cell], np.arange(len(visits))
+        ordinary = rng.choice(np.flatnonzero(cells.on_ground == 0), _PLACES_SAMPLED)
+        live_db2 = self.radio.doubt_db2(visits, every, floor, cells.xy[ordinary], cells.floor[ordinary])
+        holes_db2, folds = [], np.unique(fold_of)
+        for fold in folds:
+            held = rng.choice(np.flatnonzero(fold_of == fold), _PLACES_SAMPLED // len(folds))
+            kept = np.unique(visits.of_window[fold_of != fold])
+            holes_db2.append(
+                self.radio.doubt_db2(visits, kept, floor, self.survey.xy[held], self.survey.floor[held])
+            )
+        return float(np.clip(live_db2 / np.mean(holes_db2), _LEAST_HOLE_RATIO, 1))
+
+    def _entries(
+        self, aps: Int64s, *maps: Float32s
+    ) -> tuple[Int64s, Int64s, Float64s, NDArray[np.uint8], Float32s]:
+        """From a block's (APs, cells) maps: each entry's AP, tile, sketch and bytes; each tile's sums."""
+        radio, tile_count = self.radio, maps[0].shape[1] // TILE
+        chance, mean, variance, strength = (each.reshape(len(aps), tile_count, TILE) for each in maps)
+        kept = (chance > AUDIBLE_CHANCE) | (variance < 0.3 * radio.levels.total) | (strength > 0)
+        ap, tile = np.nonzero(kept.any(axis=2))
+        chance, mean, variance, strength = (each[ap, tile] for each in (chance, mean, variance, strength))
+        # Near the places where an AP was heard, it may always be heard again.
+        least = LEAST_CHANCE + _STRAY_CHANCE * (1 - variance / radio.levels.total) ** 2
+        hit = least + (MOST_CHANCE - least) * chance
+        planes = np.empty((len(ap), atlas.PLANES, TILE), np.uint8)
+        for plane, steps in (
+            (atlas.LEVEL, -mean / atlas.DB_PER_STEP),
+            (atlas.PRECISION, 255 * radio.levels.noise / variance),
+            (atlas.SURE, np.log(radio.levels.total / variance) / 2 / atlas.NATS_PER_STEP),
+            (atlas.HIT, np.log(hit / LEAST_CHANCE) / atlas.NATS_PER_STEP),
+            (atlas.MISS, np.log((1 - LEAST_CHANCE) / (1 - hit)) / atlas.NATS_PER_STEP),
+            (atlas.STRENGTH, np.cbrt(strength)),
+        ):
+            planes[:, plane] = np.rint(steps).clip(0, 255)
+
+        miss = planes[:, atlas.MISS] * np.float32(atlas.NATS_PER_STEP)
+        weights = csr_array((self.ap_weight[aps[ap]], (tile, np.arange(len(ap)))), (tile_count, len(ap)))
+        summed = miss, chance, planes[:, atlas.STRENGTH].astype(np.float32) ** 3
+        totals = np.stack([weights @ each for each in summed], axis=1)
+
+        spread_db2 = variance.mean(axis=1) + mean.var(axis=1) + _SKETCH_GAIN_DB2
+        worth = np.log(hit.mean(axis=1) / LEAST_CHANCE) + SKETCH_MISS * miss.mean(axis=1)
+        worth += np.log(radio.levels.total / spread_db2) / 2
+        sketch = np.column_stack([mean.mean(axis=1), 1 / spread_db2, worth])
+        return aps[ap], tile, sketch, planes.reshape(len(ap), atlas.PLANES * TILE), totals
+
+
+def _fingerprints(visits: Visits, sector: int, cell_count: int) -> csr_array:
+    """(cells, APs) each cell's mean strengths, over its visits in that sector, or over all for sector 0."""
+    rows = np.flatnonzero((visits.sector == sector) | (sector == 0))
+    windows = np.bincount(visits.cell[rows], visits.windows[rows], cell_count)
+    shares = csr_array((1 / windows[visits.cell[rows]], (visits.cell[rows], rows)), (cell_count, len(visits)))
+    return (shares @ visits.strength).astype(np.float32)
+
+
+def _blocks(cells: Cells, visits: Visits) -> Iterator[tuple[slice, Int64s]]:
+    """Runs of whole tiles, in order, each with the visits in and around it."""
+
+    def halves(first: int, last: int, on_floor: Int64s) -> Iterator[tuple[slice, Int64s]]:
+        own = int(np.count_nonzero((visits.cell[on_floor] >= first) & (visits.cell[on_floor] < last)))
+        tiles, crowded = (last - first) // TILE, own > _BLOCK_VISITS and len(on_floor) > 2 * _BLOCK_VISITS
+        if tiles > _BLOCK_TILES or (crowded and tiles > 1):
+            middle = first + tiles // 2 * TILE
+            yield from halves(first, middle, on_floor)
+            yield from halves(middle, last, on_floor)
+        else:
+            away_m = KDTree(cells.xy[first:last]).query(visits.xy[on_floor])[0]
+            nearest = np.argsort(away_m, kind="stable")[: max(own, _BLOCK_VISITS) + _BLOCK_VISITS]
+            yield slice(first, last), on_floor[np.sort(nearest)]
+
+    for floor in np.unique(cells.floor):
+        first, last = np.searchsorted(cells.floor, [floor, floor + 1]).tolist()
+        yield from halves(first, last, np.flatnonzero(cells.floor[visits.cell] == floor))
+
+
+def _ap_weights(cells: Cells, visits: Visits, faint_dbm: float) -> Float32s:
+    """1 over how many APs rise and fall with each one from a visit to its neighbour, itself included."""
+    echoes, times = np.zeros((2, visits.heard.shape[1]))
+    for _, rows in _blocks(cells, visits):
+        if len(rows) < 10:
+            continue
+        aps, count, level_dbm = visits.dense(rows)
+        loudness = count / visits.windows[rows, None] * np.maximum(level_dbm - faint_dbm + 8, 1)
+        neighbours = KDTree(visits.xy[rows]).query(visits.xy[rows], 4)[1]
+        change = (loudness - loudness[neighbours].mean(axis=1)).astype(np.float32)
+        change /= np.linalg.norm(change, axis=0) + 1e-6
+        heard = np.count_nonzero(count, axis=0)
+        echoes[aps] += heard * (np.maximum(change.T @ change, 0) ** _ECHO_POWER).sum(axis=0)
+        times[aps] += heard
+    return (1 / np.maximum(echoes / np.maximum(times, 1), 1)).astype(np.float32)

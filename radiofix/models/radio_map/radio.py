@@ -1,0 +1,103 @@
+"""The radio map: for each AP, the chance of hearing it at any place, and its level there if heard."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import blas, lapack
+from scipy.spatial import KDTree
+
+from radiofix.models.radio_map.field import PATCH_VISITS, Field, Patch
+from radiofix.models.radio_map.visits import Visits
+from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, row_of_each
+from radiofix.signals.windows import Means
+
+AUDIBLE_CHANCE = 0.04
+
+# As `Field.variances`: of levels in dB², and of the share of a visit's windows that hear an AP.
+_USUAL_LEVELS = np.array([2.0, 3.0, 10.0, 60.0, 40.0, 1.0, 2.0, 2.0, 3.0, 5.0])
+_USUAL_HEARING = np.array([0.002, 0.003, 0.02, 0.1, 0.03, 0.002, 0.003, 0.01, 0.01, 0.08])
+_PATCHES = 60
+_FAINT_QUANTILE = 0.12
+_NEAR_VISITS = 12
+
+
+@dataclass(frozen=True)
+class Radio:
+    faint_dbm: float  # the level expected of an AP far from anywhere that it was heard
+    levels: Field
+    hearing: Field
+
+    @classmethod
+    def fit(cls, visits: Visits, floor: Int32s, means: Means, rng: np.random.Generator) -> Self:
+        """From patches around random readings. `floor` is each visit's, and `means` their windows."""
+        faint_dbm = float(np.quantile(means.rssi_dbm, _FAINT_QUANTILE))
+        seeds = rng.choice(visits.heard.nnz, min(_PATCHES, visits.heard.nnz), replace=False)
+        aps, centres = visits.heard.indices[seeds], row_of_each(visits.heard.indptr)[seeds]
+        counts, sums = visits.heard[:, aps].toarray().T, visits.level_dbm[:, aps].toarray().T
+        levels, hearing = [], []
+        for centre, count, total in zip(centres, counts, sums, strict=True):
+            rows = np.flatnonzero(floor == floor[centre])
+            away_m = np.linalg.norm(visits.xy[rows] - visits.xy[centre], axis=1)
+            # Mostly near visits and a few far ones, so that every length is seen.
+            rows = rows[np.argsort(away_m * rng.random(len(rows)) ** 0.5)]
+            heard, rows = rows[count[rows] > 0][:PATCH_VISITS], rows[:PATCH_VISITS]
+            levels.append(Patch(heard, total[heard] / count[heard] - faint_dbm, count[heard]))
+            hearing.append(Patch(rows, count[rows] / visits.windows[rows], visits.windows[rows]))
+        return cls(
+            faint_dbm,
+            Field.fit(visits, levels, _USUAL_LEVELS, _window_variance(visits, means)),
+            Field.fit(visits, hearing, _USUAL_HEARING, None),
+        )
+
+    def predict(
+        self, visits: Visits, rows: Int64s, xy: Float64s, facings: Float64s
+    ) -> tuple[Int64s, Float32s]:
+        """From these visits, at c places, facing each of f ways: the a APs that may be heard, and their maps.
+
+        Those are (3, a, f, c): the chance of hearing the AP, its mean level if heard, that level's variance.
+        """
+        aps, count, level_dbm = visits.dense(rows)
+        known = self.hearing.among(visits, rows) + np.diag(self.hearing.noise_of(visits.windows[rows]))
+        weights = np.linalg.inv(known).astype(np.float32) @ self.hearing.towards(visits, rows, xy, facings)
+        chance = (count / visits.windows[rows, None]).T.astype(np.float32) @ weights
+        audible = np.flatnonzero(chance.max(axis=1) > AUDIBLE_CHANCE)
+        maps = np.empty((3, len(audible), chance.shape[1]), np.float32)
+        maps[0] = chance[audible].clip(0, 1)
+
+        # Each AP's level is known only where it was heard, so each has a system of its own to solve.
+        known, wanted = self.levels.among(visits, rows), self.levels.towards(visits, rows, xy, facings)
+        above_db = (level_dbm.T[audible] - self.faint_dbm).astype(np.float32)
+        for times, levels, mean, explained in zip(count.T[audible], above_db, maps[1], maps[2], strict=True):
+            heard = times.nonzero()[0]
+            own = known.take(heard, 0).take(heard, 1)
+            own.ravel()[:: len(heard) + 1] += self.levels.noise_of(times[heard])
+            whiten = lapack.strtri(lapack.spotrf(own.T, lower=1, overwrite_a=1)[0], lower=1, overwrite_c=1)[0]
+            reach = blas.strmm(1, whiten, wanted.take(heard, 0).T, side=1, lower=1, trans_a=1, overwrite_b=1)
+            np.dot(reach, whiten @ levels[heard], out=mean)
+            np.einsum("ij,ij->i", reach, reach, out=explained)
+        maps[1] += self.faint_dbm
+        maps[2] = np.maximum(self.levels.total - maps[2], self.levels.noise)
+        return aps[audible], maps.reshape(3, len(audible), len(facings), len(xy))
+
+    def doubt_db2(self, visits: Visits, rows: Int64s, floor: Int32s, xy: Float64s, xy_floor: Int32s) -> float:
+        """The typical variance of a level at these places, on a map made from these visits."""
+        places = KDTree(np.column_stack([visits.xy[rows], 1e5 * floor[rows]]))
+        count = range(1, min(_NEAR_VISITS, len(rows)) + 1)
+        variances = []
+        for place, near in zip(
+            xy, rows[places.query(np.column_stack([xy, 1e5 * xy_floor]), count)[1]], strict=True
+        ):
+            known = self.levels.among(visits, near) + np.diag(self.levels.noise_of(visits.windows[near]))
+            wanted = self.levels.towards(visits, near, place[None], np.zeros((1, 2)))[:, 0]
+            variances.append(self.levels.total - wanted @ np.linalg.solve(known, wanted))
+        return float(np.median(variances))
+
+
+def _window_variance(visits: Visits, means: Means) -> float | None:
+    """Of levels within a visit, if enough visits have several windows."""
+    repeats = len(means.ap) - visits.heard.nnz
+    if repeats < 0.5 * len(means.ap):
+        return None
+    between = (visits.level_dbm.power(2) * visits.heard.power(-1)).sum()
+    return float(np.square(means.rssi_dbm, dtype=np.float64).sum() - between) / repeats

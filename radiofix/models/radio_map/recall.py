@@ -1,0 +1,153 @@
+"""The survey's own fingerprints near an estimate: they vote on the floor, and recognise a surveyed spot.
+
+The radio map smooths away what is peculiar to one spot, which is right for the ground between survey points.
+But a window that matches one fingerprint far better than those around it was heard just there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from radiofix.models.radio_map.atlas import CELL_M, Atlas, divides, laid_out
+from radiofix.models.radio_map.posterior import Posterior
+from radiofix.models.radio_map.search import kernel, root_strength
+from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s
+from radiofix.signals.windows import Means
+
+_REACH = 1.3  # times the accuracy
+_MOST_COMPARED = 128
+_LEAST_FLOOR_CHANCE = 1e-4
+_LEAST_DISTANCE = 0.01
+_FLOOR_VOTE = 5.0  # a floor's odds fall as this power of its best match's distance
+# The log odds of standing at the best match: a constant, by the log of how many times better it matches than
+# its rivals, and by its distance from the estimate in accuracies. Fitted on parts held out of real surveys.
+_ODDS, _BY_LEAD, _BY_OFFSET = -7.6, 15.4, -22.0
+
+
+class Spots(NamedTuple):
+    """s fingerprints, by floor and then by x, with m readings."""
+
+    floor_spots: Int64s  # (f + 1,) each floor's range of them
+    spot_x: Float32s  # (s,)
+    spot_y: Float32s  # (s,)
+    spot_readings: Int64s  # (s + 1,)
+    spot_ap: Int32s  # (m,)
+    spot_strength: Float32s  # (m,) times the AP's weight
+
+    def check(self, ap_count: int, floor_count: int) -> None:
+        """`recall` checks no index, so spots from a file must hold none that points outside an array."""
+        spots, readings = len(self.spot_x), len(self.spot_ap)
+        shapes = [(floor_count + 1,), (spots,), (spots,), (spots + 1,), (readings,), (readings,)]
+        types = ["i8", "f4", "f4", "i8", "i4", "f4"]
+        if not (
+            laid_out(self, shapes, types)
+            and divides(self.floor_spots, spots)
+            and divides(self.spot_readings, readings)
+            and ((self.spot_ap >= 0) & (self.spot_ap < ap_count) & (self.spot_strength >= 0)).all()
+        ):
+            raise ValueError("the radio map's fingerprints do not fit its survey")
+
+
+def recall(spots: Spots, atlas: Atlas, means: Means, found: Posterior) -> None:
+    """Amends the floors' probabilities and the positions in `found`."""
+    work = np.zeros(len(atlas.ap_weight), np.float32), np.empty((_MOST_COMPARED, 3), np.float32)
+    cell_m, votes = atlas.constants[CELL_M], np.empty(len(spots.floor_spots) - 1)
+    _recall(spots, atlas.ap_weight, cell_m, means, *found[:3], *work, votes)
+
+
+@kernel
+def _recall(
+    spots: Spots,
+    ap_weight: Float32s,
+    cell_m: float,
+    means: Means,
+    chances: Float32s,
+    xy: Float32s,
+    accuracy_m: Float32s,
+    strength: Float32s,  # (APs,) all zeros between windows
+    near: Float32s,
+    votes: Float64s,
+) -> None:
+    for row in range(len(chances)):
+        own = np.float32(0)
+        for reading in range(means.indptr[row], means.indptr[row + 1]):
+            ap = means.ap[reading]
+            strength[ap] = ap_weight[ap] * root_strength(means.rssi_dbm[reading]) ** 3
+            own += strength[ap]
+        least_vote = 1e30
+        for floor in range(len(votes)):
+            votes[floor] = 1e30
+            if chances[row, floor] < _LEAST_FLOOR_CHANCE:
+                continue
+            x, y, radius_m = xy[row, floor, 0], xy[row, floor, 1], accuracy_m[row, floor]
+            count = _compare(spots, floor, x, y, _REACH * radius_m, strength, own, near)
+            if count:
+                best, chance = _recognise(near, count, x, y, radius_m, cell_m)
+                xy[row, floor, 0] += chance * (near[best, 0] - x)
+                xy[row, floor, 1] += chance * (near[best, 1] - y)
+                votes[floor] = near[best, 2] ** -_FLOOR_VOTE
+                least_vote = min(least_vote, votes[floor])
+        total = 1e-30
+        for floor in range(len(votes)):
+            # A floor with no fingerprint in reach does as badly as the worst that has one.
+            votes[floor] = chances[row, floor] * (votes[floor] / least_vote if votes[floor] < 1e30 else 1)
+            total += votes[floor]
+        for floor in range(len(votes)):
+            chances[row, floor] = votes[floor] / total
+        for reading in range(means.indptr[row], means.indptr[row + 1]):
+            strength[means.ap[reading]] = 0
+
+
+@kernel
+def _compare(
+    spots: Spots,
+    floor: int,
+    x: float,
+    y: float,
+    reach_m: float,
+    strength: Float32s,
+    own: float,
+    near: Float32s,
+) -> int:
+    """Fills `near` with the x, y and Sørensen distance of spots in reach. Returns how many."""
+    first, last = spots.floor_spots[floor], spots.floor_spots[floor + 1]
+    first += np.searchsorted(spots.spot_x[first:last], x - reach_m)
+    inside, spot = 0, first
+    while spot < last and spots.spot_x[spot] <= x + reach_m:
+        inside += (spots.spot_x[spot] - x) ** 2 + (spots.spot_y[spot] - y) ** 2 < reach_m**2
+        spot += 1
+    last, one_in, seen, count = spot, 1 + inside // len(near), 0, 0
+    for spot in range(first, last):
+        if (spots.spot_x[spot] - x) ** 2 + (spots.spot_y[spot] - y) ** 2 < reach_m**2:
+            seen += 1
+            if seen % one_in == 0 and count < len(near):
+                shared, both = np.float32(0), own
+                for each in range(
+                    np.uint64(spots.spot_readings[spot]), np.uint64(spots.spot_readings[spot + 1])
+                ):
+                    shared += min(spots.spot_strength[each], strength[np.uint32(spots.spot_ap[each])])
+                    both += spots.spot_strength[each]
+                near[count, 0], near[count, 1] = spots.spot_x[spot], spots.spot_y[spot]
+                near[count, 2] = 1 + _LEAST_DISTANCE - 2 * shared / both
+                count += 1
+    return count
+
+
+@kernel
+def _recognise(
+    near: Float32s, count: int, x: float, y: float, accuracy_m: float, cell_m: float
+) -> tuple[int, float]:
+    """The best match, and the chance that the device is there. Its rivals are those over a cell from it."""
+    best = 0
+    for spot in range(count):
+        if near[spot, 2] < near[best, 2]:
+            best = spot
+    rivals, total = 0, 0.0
+    for spot in range(count):
+        if (near[spot, 0] - near[best, 0]) ** 2 + (near[spot, 1] - near[best, 1]) ** 2 > cell_m**2:
+            rivals, total = rivals + 1, total + near[spot, 2]
+    if rivals == 0:
+        return best, 0.0
+    odds = _ODDS + _BY_OFFSET * np.sqrt((near[best, 0] - x) ** 2 + (near[best, 1] - y) ** 2) / accuracy_m
+    odds += _BY_LEAD * np.log(total / rivals / near[best, 2])
+    return best, 1 / (1 + np.exp(-odds))

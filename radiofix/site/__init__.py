@@ -1,0 +1,1 @@
+"""The site file: floors, plans, zones, device names and APs."""

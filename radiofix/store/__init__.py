@@ -1,0 +1,1 @@
+"""Redis: every key and script, lookups, published models and the table of live workers."""

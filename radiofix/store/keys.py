@@ -1,0 +1,77 @@
+"""Every Redis key. Only `position` is public; the rest may change between releases."""
+
+from dataclasses import dataclass
+
+FEED_SPAN_MS, FEED_TTL_MS = 5_000, 10_000
+
+
+@dataclass(frozen=True)
+class Keys:
+    prefix: str
+
+    def position(self, device: str) -> str:
+        """String: the device's fix as JSON. It expires when the device has been silent."""
+        return f"{self.prefix}:position:{device}"
+
+    @property
+    def last_seen(self) -> str:
+        """Hash, device to fix: the last fix of each named device. It does not expire."""
+        return f"{self.prefix}:last-seen"
+
+    @property
+    def feed(self) -> str:
+        """Stream, trimmed to the last few seconds, with one entry per batch and lifetime.
+
+        Field `fixes` holds the fixes that were stored, as JSON lines, and `ttl_ms` their lifetime; an entry
+        with the field `forgotten` names one forgotten device instead. Field `seq` counts the entries.
+        """
+        return f"{self.prefix}:feed"
+
+    @property
+    def feed_seq(self) -> str:
+        """Counter: the `seq` of the feed's last entry."""
+        return f"{self.prefix}:feed-seq"
+
+    @property
+    def truth(self) -> str:
+        """String: where simulated devices really are, as a JSON array. Only a simulation writes it."""
+        return f"{self.prefix}:truth"
+
+    def state(self, group: str, partition: int) -> str:
+        """Hash, device to snapshot, for the devices last heard on one partition."""
+        return f"{self.prefix}:state:{group}:{partition}"
+
+    @property
+    def states(self) -> str:
+        """Set of the `state` keys in use. Their fields list every live device without a keyspace scan."""
+        return f"{self.prefix}:states"
+
+    @property
+    def forgotten(self) -> str:
+        """Sorted set, device to the epoch milliseconds at which it was forgotten. No two times are equal."""
+        return f"{self.prefix}:forgotten"
+
+    def progress(self, group: str, topic: str) -> str:
+        """Hash, partition to how far its `state` has got in the topic."""
+        return f"{self.prefix}:progress:{group}:{topic}"
+
+    def releases(self, group: str) -> str:
+        """String: the group's published models and which of them serves, as JSON."""
+        return f"{self.prefix}:releases:{group}"
+
+    def model(self, group: str, model_id: str) -> str:
+        """Hash, file name to content: a published model's folder."""
+        return f"{self.prefix}:model:{group}:{model_id}"
+
+    def workers(self, group: str) -> str:
+        """Hash, worker to the model that it serves: a `LiveTable`."""
+        return f"{self.prefix}:serving:{group}"
+
+    def health(self, group: str) -> str:
+        """Hash, worker to its tally of APs: a `LiveTable`."""
+        return f"{self.prefix}:health:{group}"
+
+    @property
+    def ailing(self) -> str:
+        """Hash, group to its ailing APs: a `LiveTable`."""
+        return f"{self.prefix}:ailing"

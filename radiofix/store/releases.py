@@ -1,0 +1,156 @@
+"""The models published to a group of workers. Their files lie in Redis, which every worker can reach."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Self
+
+import msgspec
+from redis.asyncio import Redis
+from redis.asyncio.client import Pipeline
+
+from radiofix.errors import RadiofixError
+from radiofix.service.clock import now_ms
+from radiofix.settings import Settings
+from radiofix.store.connection import open_redis_async
+from radiofix.store.keys import Keys
+from radiofix.store.live_table import LiveTable
+
+KEPT = 5
+_WORKER_LIFETIME_S = 10
+
+Files = Mapping[str, bytes]
+
+
+class Release(msgspec.Struct, frozen=True):
+    id: str
+    kind: str
+    folder: str  # the name of the folder that it came from
+    published_ms: int
+
+
+class Releases(msgspec.Struct, frozen=True):
+    history: tuple[Release, ...] = ()  # oldest first
+    current_id: str = ""
+    changed_ms: int = 0  # rises with each change, so that an old copy is known as one
+
+    @property
+    def current(self) -> Release | None:
+        return next((release for release in self.history if release.id == self.current_id), None)
+
+    def choosing(self, model_id: str, history: tuple[Release, ...]) -> Self:
+        return type(self)(history, model_id, max(now_ms(), self.changed_ms + 1))
+
+
+class Serving(msgspec.Struct):
+    """What one worker last said of itself."""
+
+    model_id: str
+    kind: str
+    seen_ms: int  # the `changed_ms` of the releases that it has acted on
+    refusal: str  # why it does not serve the current release
+
+
+class Registry:
+    def __init__(self, redis: Redis, settings: Settings) -> None:
+        self._redis: Any = redis  # its types allow for replies as text, which ours never are
+        self._keys, self._group = Keys(settings.redis_prefix), settings.group
+        self._releases = self._keys.releases(self._group)
+        self.serving = LiveTable(redis, self._keys.workers(self._group), _WORKER_LIFETIME_S)
+
+    async def read(self) -> Releases:
+        return msgspec.json.decode(await self._redis.get(self._releases) or b"{}", type=Releases)
+
+    async def files(self, model_id: str) -> dict[str, bytes]:
+        stored = await self._redis.hgetall(self._keys.model(self._group, model_id))
+        return {name.decode(): content for name, content in stored.items()}
+
+    async def publish(self, release: Release, files: Files) -> Releases:
+        def change(old: Releases) -> Releases:
+            others = [each for each in old.history if each.id != release.id]
+            # The one that serves now goes last, so that a rollback finds it.
+            others.sort(key=lambda each: each.id == old.current_id)
+            return old.choosing(release.id, (*others, release)[-KEPT:])
+
+        return await self._update(change, {release.id: files})
+
+    async def roll_back(self, model_id: str | None = None) -> Releases:
+        """To the release before the current one, or to any that is kept."""
+
+        def change(old: Releases) -> Releases:
+            ids = [release.id for release in old.history]
+            if model_id is None and old.current_id in ids[1:]:
+                return old.choosing(ids[ids.index(old.current_id) - 1], old.history)
+            if model_id is None:
+                raise RadiofixError(
+                    f"Group {self._group} has no earlier model. Publish the one that you want."
+                )
+            if model_id not in ids:
+                raise RadiofixError(
+                    f"Group {self._group} has no model {model_id}. `radiofix models list` shows its own."
+                )
+            return old.choosing(model_id, old.history)
+
+        return await self._update(change, {})
+
+    async def keep_first(self, release: Release, files: Files) -> None:
+        """Keeps the model that workers served before anything was published, for a rollback."""
+
+        def change(old: Releases) -> Releases:
+            only_one = len(old.history) == 1 and old.current_id != release.id
+            return msgspec.structs.replace(old, history=(release, *old.history)) if only_one else old
+
+        await self._update(change, {release.id: files})
+
+    async def restore(self, newer: Releases, files: Files) -> None:
+        """Puts the current release back, when Redis has lost it."""
+
+        def change(old: Releases) -> Releases:
+            if old.changed_ms >= newer.changed_ms or newer.current is None:
+                return old
+            others = [each for each in old.history if each.id != newer.current_id]
+            return Releases((*others, newer.current)[-KEPT:], newer.current_id, newer.changed_ms)
+
+        await self._update(change, {newer.current_id: files})
+
+    async def _update(self, change: Callable[[Releases], Releases], files: Mapping[str, Files]) -> Releases:
+        async def transact(pipeline: Pipeline) -> Releases:
+            old = await self.read()
+            new = change(old)
+            pipeline.multi()
+            if new != old:
+                for model_id, folder in files.items():
+                    pipeline.hset(self._keys.model(self._group, model_id), mapping=folder)  # type: ignore[arg-type]
+                for model_id in {each.id for each in old.history} - {each.id for each in new.history}:
+                    pipeline.delete(self._keys.model(self._group, model_id))
+                pipeline.set(self._releases, msgspec.json.encode(new))
+            return new
+
+        return await self._redis.transaction(transact, self._releases, value_from_callable=True)
+
+    async def workers(self) -> dict[str, Serving]:
+        """Those that are running."""
+        entries = await self.serving.read()
+        return {name: msgspec.json.decode(entry.content, type=Serving) for name, entry in entries.items()}
+
+    async def answers_to(self, releases: Releases, wait_s: float) -> dict[str, Serving]:
+        """The workers, once each has acted on this change, or when the time is up."""
+        deadline = time.monotonic() + wait_s
+        while True:
+            workers = await self.workers()
+            if (
+                all(each.seen_ms >= releases.changed_ms for each in workers.values())
+                or time.monotonic() > deadline
+            ):
+                return workers
+            await asyncio.sleep(0.1)
+
+
+def with_registry(settings: Settings, act: Callable[[Registry], Awaitable[None]]) -> None:
+    """For a command, which has no event loop of its own."""
+
+    async def connected() -> None:
+        async with open_redis_async(settings) as redis:
+            await act(Registry(redis, settings))
+
+    asyncio.run(connected())

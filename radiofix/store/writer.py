@@ -1,0 +1,194 @@
+"""A group's state in Redis: reading it, and the one call that stores a batch (`write.lua`)."""
+
+import hashlib
+from collections.abc import AsyncIterator, Collection, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from redis.asyncio import Redis
+from redis.exceptions import NoScriptError
+
+from radiofix.service.status import Status
+from radiofix.settings import Settings
+from radiofix.store.connection import retry_redis
+from radiofix.store.keys import FEED_SPAN_MS, FEED_TTL_MS, Keys
+
+_SCRIPT = files(__package__).joinpath("write.lua").read_bytes()
+_SCRIPT_SHA = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
+_STATE_TTL_MS = 3_600_000  # how long snapshots outlive the last worker
+_LEAST_FIX_TTL_MS = 60_000  # a worker that lags far behind still gives fixes that can be read
+_AGE_STEP_MS = 10_000  # each lifetime takes an entry in the feed, so there are few
+_PAGE = 2_000
+
+
+class Checkpoint(msgspec.Struct, array_like=True, frozen=True):
+    """How far a partition's snapshots have got."""
+
+    version: int = 0  # counts the writes
+    offset: int = -1  # of the last record applied
+    record_ms: int = 0  # the highest timestamp among the records applied
+    writer: str = ""  # lets a worker know its own write, should the answer get lost
+
+
+@dataclass
+class PartitionWrite:
+    """What a write does to one partition."""
+
+    before: Checkpoint
+    after: Checkpoint | None = None  # None: it is only checked, and kept from expiring
+    kept: list[str] = field(default_factory=list)
+    snapshots: list[bytes] = field(default_factory=list)  # of those kept
+    deleted: list[str] = field(default_factory=list)
+
+
+class NewestFixes(NamedTuple):
+    """Each device's newest fix in a batch."""
+
+    devices: Sequence[str] = ()
+    messages: Sequence[bytes] = ()
+    times_ms: Sequence[int] = ()
+    ages_ms: Sequence[int] = ()  # since their scans arrived
+
+
+class WriteResult(NamedTuple):
+    # "repeated": stored by an earlier try. "stale": another worker has written to one of the partitions.
+    # "forgotten": a device has been forgotten since `forgotten_ms`. After the last two, nothing is stored.
+    verdict: Literal["stored", "repeated", "stale", "forgotten"]
+    overtaken: int = 0  # fixes that were older than the stored ones
+    emptied: Sequence[int] = ()  # partitions of which Redis had lost data; it now has only this write's
+
+
+class Writer:
+    """Each call waits for as long as Redis is down or full."""
+
+    def __init__(
+        self, redis: Redis, settings: Settings, status: Status, fix_ttl_ms: int, named: Container[str]
+    ) -> None:
+        self._redis: Any = redis  # its types allow for replies as text, which ours never are
+        self._named, self._fix_ttl_ms = named, fix_ttl_ms
+        self._retry = partial(retry_redis, status, settings, "storing")
+        keys = self._keys = Keys(settings.redis_prefix)
+        self._state = partial(keys.state, settings.group)
+        self._progress = keys.progress(settings.group, settings.scans_topic)
+        self._fixed_keys = (
+            self._progress,
+            keys.states,
+            keys.forgotten,
+            keys.feed,
+            keys.feed_seq,
+            keys.last_seen,
+        )
+        self._fixed_plan = {
+            "fix_ttl_ms": str(fix_ttl_ms),
+            "feed_span_ms": FEED_SPAN_MS,
+            "feed_ttl_ms": str(FEED_TTL_MS),
+            "state_ttl_ms": str(max(_STATE_TTL_MS, 2 * fix_ttl_ms)),
+            "prefix_bytes": len(keys.position("").encode()),
+        }
+
+    async def progress(self, partitions: Collection[int]) -> dict[int, Checkpoint]:
+        stored = await self._retry(lambda: self._redis.hgetall(self._progress))
+        return {
+            number: msgspec.json.decode(stored.get(b"%d" % number, b"[]"), type=Checkpoint)
+            for number in partitions
+        }
+
+    async def snapshots(self, partition: int) -> AsyncIterator[dict[str, bytes]]:
+        """A page at a time. A device may come twice."""
+        cursor = None
+        while cursor != 0:
+            scan = partial(self._redis.hscan, self._state(partition), cursor or 0, count=_PAGE)
+            cursor, page = await self._retry(scan)
+            yield {device.decode(): snapshot for device, snapshot in page.items()}
+
+    async def forgotten(self, after_ms: int) -> dict[str, int]:
+        """Each device forgotten since then, and when."""
+        read = partial(
+            self._redis.zrangebyscore, self._keys.forgotten, f"({after_ms}", "+inf", withscores=True
+        )
+        return {device.decode(): int(at_ms) for device, at_ms in await self._retry(read)}
+
+    async def write(
+        self, parts: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
+    ) -> WriteResult:
+        plan = self._fixed_plan | {
+            "forgotten_ms": str(forgotten_ms),
+            "times_ms": fixes.times_ms,
+            "fix_ttls_ms": self._shortened_ttls_ms(fixes.ages_ms),
+            "named": [number for number, device in enumerate(fixes.devices, 1) if device in self._named],
+            "partitions": [
+                {
+                    "number": number,
+                    "version": part.before.version,
+                    "progress": msgspec.json.encode(part.after or part.before).decode(),
+                    "changed": part.after is not None,
+                    "kept": len(part.kept),
+                    "deleted": len(part.deleted),
+                }
+                for number, part in parts.items()
+            ],
+        }
+        prefix = self._keys.position("")
+        keys = [*self._fixed_keys, *map(self._state, parts), *(prefix + device for device in fixes.devices)]
+        command = [
+            b"EVALSHA",
+            _SCRIPT_SHA,
+            b"%d" % len(keys),
+            *map(str.encode, keys),
+            msgspec.json.encode(plan),
+        ]
+        command += fixes.messages
+        for part in parts.values():
+            command += _in_turn(list(map(str.encode, part.kept)), part.snapshots)
+            command += map(str.encode, part.deleted)
+        packed = _pack(command)
+        verdict, *counts = await self._retry(lambda: self._run(packed))
+        return (
+            WriteResult(verdict.decode(), counts[0], counts[1:]) if counts else WriteResult(verdict.decode())
+        )
+
+    def _shortened_ttls_ms(self, ages_ms: Sequence[int]) -> list[str]:
+        """A backlog must not keep devices on the map that left long ago. Empty if no scan is old."""
+        if max(ages_ms, default=0) < _AGE_STEP_MS:
+            return []
+        least_ms = min(self._fix_ttl_ms, _LEAST_FIX_TTL_MS)
+        return [
+            str(max(self._fix_ttl_ms - max(age, 0) // _AGE_STEP_MS * _AGE_STEP_MS, least_ms))
+            for age in ages_ms
+        ]
+
+    async def _run(self, packed: bytes) -> Any:
+        pool = self._redis.connection_pool
+        connection = await pool.get_connection()
+        try:
+            await connection.send_packed_command(packed)
+            try:
+                return await connection.read_response()
+            except NoScriptError:
+                await self._redis.script_load(_SCRIPT)
+                await connection.send_packed_command(packed)
+                return await connection.read_response()
+        except BaseException:
+            await connection.disconnect(nowait=True)  # after a failover, the address leads to another server
+            raise
+        finally:
+            await pool.release(connection)
+
+
+def _pack(command: list[bytes]) -> bytes:
+    """In Redis's protocol. The packers of redis-py and hiredis would cost more than the rest of a write."""
+    return b"".join([b"*%d" % len(command), *_in_turn(map(_heading, map(len, command)), command), b"\r\n"])
+
+
+@lru_cache(1 << 14)
+def _heading(size: int) -> bytes:
+    return b"\r\n$%d\r\n" % size
+
+
+def _in_turn(first: Iterable[bytes], second: list[bytes]) -> list[bytes]:
+    both = second + second
+    both[::2], both[1::2] = first, second
+    return both

@@ -1,0 +1,144 @@
+"""Each file format as a sheet."""
+
+import csv
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from radiofix.errors import RadiofixError
+from radiofix.tables.headers import header_score, unique_headers
+from radiofix.tables.json_lines import read_json
+from radiofix.tables.sheet import OVERFLOW, Content, Sheet, open_text
+
+_SEPARATORS = ",;\t| "
+_HEADER_WITHIN_LINES = 50
+_LONGEST_HEADER = 1 << 20
+
+
+def read_file(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
+    """The format goes by the suffix; any other than these is taken for CSV."""
+    readers: dict[str, Callable[[str, Content, Mapping[str, str]], Sheet]] = {
+        **dict.fromkeys((".parquet", ".pq"), _parquet),
+        **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _workbook),
+        **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
+    }
+    return readers.get(PurePath(name).suffix.lower(), _csv)(name, content, columns)
+
+
+def from_frame(frame: Any) -> Sheet:
+    """A polars or pandas frame."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return Sheet("the data frame", frame.lazy())
+    if not hasattr(frame, "reset_index"):
+        raise RadiofixError(f"A table is a path, or a polars or pandas frame; not a {type(frame).__name__}.")
+    frame = frame.reset_index(drop=all(name is None or name in frame for name in frame.index.names))
+    # A pivot's columns have levels: ("rssi", AP) and ("device", "").
+    names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    series = []
+    for header, (_, values) in zip(unique_headers(names), frame.items(), strict=True):
+        if values.dtype.kind == "M" and values.dt.tz is not None:
+            values = values.dt.tz_convert(None)
+        if isinstance(values.dtype, np.dtype) and values.dtype != object:
+            series.append(pl.Series(header, values.to_numpy()))
+        else:  # cells of mixed types, or one of pandas's own types, which polars takes only through pyarrow
+            text = values.astype("string").to_numpy(object, na_value=None)
+            series.append(pl.Series(header, text.tolist(), pl.String))
+    return Sheet("the data frame", pl.DataFrame(series).lazy())
+
+
+def _parquet(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
+    return Sheet(name, pl.scan_parquet(content, glob=False, hive_partitioning=False))
+
+
+def _find_header(rows: Sequence[Sequence[str]], columns: Mapping[str, str]) -> tuple[tuple[int, int], int]:
+    """The row, among a table's first, that looks most like its header, after how much it does."""
+
+    def likeness(row: Sequence[str]) -> tuple[int, int]:
+        width = sum(bool(cell.strip()) for cell in row)
+        return (header_score(row, columns) if width > 1 else 0), width
+
+    best = max(range(len(rows)), key=lambda number: likeness(rows[number]))
+    return likeness(rows[best]), best
+
+
+def _csv(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
+    with open_text(content) as text:
+        top = list(islice(iter(lambda: text.readline(_LONGEST_HEADER), ""), _HEADER_WITHIN_LINES))
+    if not "".join(top).strip():
+        raise RadiofixError(f"{name} is empty.")
+    if "\0" in top[0]:
+        raise RadiofixError(f'{name} is not UTF-8 text. Save it as "CSV UTF-8", .xlsx or .parquet.')
+
+    def split(line: str, separator: str) -> list[str]:
+        return next(
+            csv.reader([line.lstrip("#")], delimiter=separator, skipinitialspace=separator != " "), []
+        )
+
+    found = {each: _find_header([split(line, each) for line in top], columns) for each in _SEPARATORS}
+    # A title is words with spaces, so spaces separate cells only where nothing else does.
+    separator = max(_SEPARATORS[:-1], key=lambda each: found[each][0])
+    if found[separator][0][1] < 2 or (not found[separator][0][0] and found[" "][0][0] > 2):
+        separator = " "
+    above = found[separator][1]
+    headers = unique_headers(split(top[above], separator))
+    cells = pl.scan_csv(
+        content,
+        has_header=False,
+        separator=separator,
+        skip_lines=above + 1,
+        eol_char="\r" if top[above].endswith("\r") else "\n",
+        schema=dict.fromkeys([*headers, OVERFLOW], pl.String),
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+        raise_if_empty=False,
+        encoding="utf8-lossy",
+        glob=False,
+    )
+
+    def place(row: int) -> str:
+        with open_text(content) as text:  # a quoted cell may span lines
+            reader = csv.reader(islice(text, above + 1, None), delimiter=separator)
+            for _ in islice(reader, row):
+                pass
+            return f"line {above + reader.line_num + 2}"
+
+    return Sheet(name, cells, place, decimal_comma=separator == ";", spreadsheet=True)
+
+
+def _workbook(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
+    import fastexcel
+
+    try:
+        book = fastexcel.read_excel(content)
+        tables = {}
+        for title in book.sheet_names:
+            top = book.load_sheet(
+                title, header_row=None, skip_rows=0, n_rows=_HEADER_WITHIN_LINES, dtypes="string"
+            )
+            if top.height and top.visible == "visible":
+                rows = top.to_polars().fill_null("").rows()
+                likeness, above = _find_header(rows, columns)
+                tables[title] = likeness, above, unique_headers(rows[above])
+        if not tables:
+            raise RadiofixError(f"{name} is empty.")
+        title = max(tables, key=lambda each: tables[each][0])
+        likeness, above, headers = tables[title]
+        if len(rivals := [each for each in tables if tables[each][0][0] == likeness[0] > 1]) > 1:
+            raise RadiofixError(
+                f"{name}: the sheets {rivals[0]!r} and {rivals[1]!r} both hold a table. "
+                "Put the rows on one sheet, or save each sheet as a file."
+            )
+        cells = book.load_sheet(
+            title, header_row=None, skip_rows=above + 1, schema_sample_rows=None
+        ).to_polars()
+    except fastexcel.FastExcelError as error:
+        raise RadiofixError(
+            f"{name} is not a workbook that can be read: {str(error).splitlines()[0]}"
+        ) from None
+    cells = cells.rename(dict(zip(cells.columns, headers, strict=False)))
+    return Sheet(name, cells.lazy(), lambda row: f"sheet {title!r}, row {above + row + 2}", spreadsheet=True)

@@ -1,0 +1,118 @@
+"""From a path to its sheets. A path may run on into an archive, and may end in wildcards."""
+
+import gzip
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import chain
+from pathlib import Path, PurePosixPath
+
+from radiofix.errors import RadiofixError
+from radiofix.tables import uji_library
+from radiofix.tables.files import read_file
+from radiofix.tables.headers import listed
+from radiofix.tables.sheet import Content, Sheet
+
+MAX_UNPACKED_BYTES = 2 << 30
+ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
+_ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
+_TABLES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl")
+_LIBRARY_DEPTH = 4  # UJI_LIB_DB/db/01/trn01rss.csv
+
+Members = Iterator[tuple[str, Callable[[], Content]]]
+
+
+def sheets_at(path: Path, columns: Mapping[str, str], test: bool) -> Iterator[Sheet]:
+    base = next(each for each in (path, *path.parents) if each.exists())
+    pattern = "/".join(path.relative_to(base).parts)
+    if base.is_dir():
+        members = _in_folder(base, pattern)
+    elif base.name.lower().endswith(_ARCHIVES):
+        members = _in_archive(base)
+    elif pattern:
+        raise RadiofixError(f"{path} does not exist.")
+    elif path.suffix.lower() == ".gz":
+        with gzip.open(path) as packed:
+            content = packed.read(MAX_UNPACKED_BYTES + 1)
+        _check_size(path, len(content))
+        yield read_file(str(path.with_suffix("")), content, columns)
+        return
+    else:
+        # A pipe can be read only once.
+        yield read_file(str(path), path if path.is_file() else path.read_bytes(), columns)
+        return
+
+    library: list[tuple[str, Content]] = []
+    tables: dict[str, Content] = {}
+    is_library = False
+    for member, read in members:
+        if uji_library.FILE.fullmatch(member):
+            is_library = True
+            if uji_library.is_chosen(member, pattern, test):
+                library.append((member, read()))
+        elif PurePosixPath(member).match(pattern) if pattern else member.lower().endswith(_TABLES):
+            tables[member] = read()
+    if library:
+        yield uji_library.library_sheet(str(path), library)
+    elif is_library and "." not in pattern:
+        raise RadiofixError(
+            f"{path} matches none of the UJI Library's sets. Choose them as in {base}/02/trn01."
+        )
+    else:
+        for member in sorted(tables) if pattern and tables else [_only_table(path, list(tables), test)]:
+            yield read_file(str(base / member), tables[member], columns)
+
+
+def _only_table(path: Path, members: list[str], test: bool) -> str:
+    by_name = {PurePosixPath(member).name: member for member in members}
+    if {"trainingData.csv", "validationData.csv"} <= by_name.keys():  # UJIIndoorLoc
+        return by_name["validationData.csv" if test else "trainingData.csv"]
+    if len(members) > 1:
+        raise RadiofixError(f"{path} holds {listed(sorted(members))}. Choose, as in {path / min(members)}.")
+    if not members:
+        raise RadiofixError(f"{path} holds no table." if path.exists() else f"{path} does not exist.")
+    return members[0]
+
+
+def _in_folder(folder: Path, pattern: str) -> Members:
+    """The Library's files by their whole paths, which hold their months; other tables by relative ones."""
+    if "." not in pattern:
+        depths = (folder.glob("*/" * depth + "t??[0-9][0-9]???.csv") for depth in range(_LIBRARY_DEPTH))
+        for file in chain.from_iterable(depths):
+            yield file.resolve().as_posix(), file.resolve
+    for file in folder.glob(pattern) if pattern else chain(folder.glob("*"), folder.glob("*/*Data.csv")):
+        if file.is_file() and not file.name.startswith((".", "~$")):
+            yield file.relative_to(folder).as_posix(), file.resolve
+
+
+def _in_archive(path: Path) -> Members:
+    """Members are read into memory, never onto the disk."""
+    total = 0
+
+    def counted(size: int, read: Callable[[], bytes]) -> bytes:
+        nonlocal total
+        total += size
+        _check_size(path, total)
+        return read()
+
+    def wanted(name: str) -> bool:
+        return not PurePosixPath(name).name.startswith(".")  # macOS adds a ._ twin of each file
+
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as zipped:
+            for entry in zipped.infolist():
+                if not entry.is_dir() and wanted(entry.filename):
+                    yield entry.filename, partial(counted, entry.file_size, partial(zipped.read, entry))
+    else:
+        with tarfile.open(path) as tar:
+            for info in tar:
+                if info.isfile() and wanted(info.name) and (stream := tar.extractfile(info)):
+                    yield info.name, partial(counted, info.size, stream.read)
+
+
+def _check_size(path: Path, unpacked_bytes: int) -> None:
+    if unpacked_bytes > MAX_UNPACKED_BYTES:
+        raise RadiofixError(f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB. Unpack it first.")

@@ -1,0 +1,73 @@
+"""The UJI Library data set as published: for each month and set, four headerless files of equal length."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import PurePosixPath
+
+import numpy as np
+import polars as pl
+
+from radiofix.errors import RadiofixError
+from radiofix.tables.sheet import Content, Sheet
+
+FILE = re.compile(r"(?:.*/)?(?P<set>[^/]+/(?:trn|tst)\d\d)(?P<part>rss|crd|tms|ids)\.csv")
+_NOT_HEARD = 100
+
+
+def is_chosen(member: str, pattern: str, test: bool) -> bool:
+    """`pattern` is MONTH/SET, MONTH or SET, with wildcards: `02/tst0[2-4]`, `18`, `trn*`."""
+    if not (found := FILE.fullmatch(member)):
+        return False
+    if not re.search(r"(^|/)t[^/]*$|/\*$", pattern):
+        pattern = f"{pattern or '*'}/{'tst' if test else 'trn'}*"
+    return PurePosixPath(member[: found.end("set")]).match(pattern)
+
+
+def library_sheet(name: str, members: Iterable[tuple[str, Content]]) -> Sheet:
+    """One long table. Each set is a device (`m02-trn01`), and each scan is labelled with its published id."""
+    sets: dict[str, dict[str, pl.DataFrame]] = {}
+    for member, content in members:
+        if found := FILE.fullmatch(member):
+            parts = sets.setdefault(found["set"], {})
+            if found["part"] == "rss":
+                parts["rss"] = _readings(content)
+            else:
+                parts[found["part"]] = pl.read_csv(content, has_header=False, infer_schema=False, glob=False)
+    return Sheet(name, pl.concat(_long(name, each, sets[each]) for each in sorted(sets)).lazy())
+
+
+def _readings(content: Content) -> pl.DataFrame:
+    lines = (
+        (content if isinstance(content, bytes) else content.read_bytes())
+        .decode(errors="replace")
+        .splitlines()
+    )
+    try:
+        levels = np.loadtxt(lines, np.float32, delimiter=",", ndmin=2)
+    except ValueError as error:
+        raise RadiofixError(f"A UJI Library file of levels is damaged: {error}") from None
+    kept = levels != _NOT_HEARD
+    kept[:, 0] |= ~kept.any(axis=1)  # an empty scan keeps a row
+    row, column = np.nonzero(kept)
+    aps = pl.Series([f"ap{number + 1:03}" for number in range(levels.shape[1])], dtype=pl.Categorical)
+    return pl.DataFrame({"row": row, "ap": aps.gather(column), "rssi": levels[kept]})
+
+
+def _long(name: str, month_set: str, parts: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+    count = parts["rss"]["row"][-1] + 1 if "rss" in parts else 0
+    shapes = {part: cells.shape for part, cells in parts.items() if part != "rss"}
+    if shapes != {"crd": (count, 3), "tms": (count, 1), "ids": (count, 1)}:
+        raise RadiofixError(f"{name}: {month_set} needs its rss, crd, tms and ids files, of equal length.")
+    x, y, floor = parts["crd"]
+    # The clock is the library's own, in Castellón.
+    local = parts["tms"].to_series().str.to_datetime("%Y%m%d%H%M%S%3f", time_unit="ms")
+    about = pl.DataFrame(
+        {
+            "scan": parts["ids"].to_series().cast(pl.Int64),
+            "time": local.dt.replace_time_zone("Europe/Madrid", ambiguous="earliest"),
+            "x": x.cast(pl.Float64),
+            "y": y.cast(pl.Float64),
+            "floor": floor.cast(pl.Categorical),
+        }
+    ).with_columns(device=pl.lit(f"m{month_set.replace('/', '-')}", pl.Categorical))
+    return about[parts["rss"]["row"]].hstack(parts["rss"].drop("row"))

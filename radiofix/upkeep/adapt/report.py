@@ -1,0 +1,95 @@
+"""What adapting changed, for people and as JSON."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from radiofix.upkeep.adapt.check import Check
+from radiofix.upkeep.adapt.mending import Mended
+from radiofix.upkeep.adapt.plan import Fate
+
+Action = Literal["renamed", "added", "corrected", "retired", "ignored"]
+
+_LISTED = 10
+_WORDS: dict[Fate, tuple[Action, str]] = {
+    Fate.RENAMED: ("renamed", "was {source}"),
+    Fate.COPIED: ("added", "heard just as {source} is"),
+    Fate.LEARNED: ("added", "loudest at {place}"),
+    Fate.OFFSET: ("corrected", "by {offset_db:+.0f} dB"),
+    Fate.RELEARNED: ("corrected", "moved, now loudest at {place}"),
+    Fate.RETIRED: ("retired", "silent where it was due"),
+    Fate.WITHDRAWN: ("retired", "no longer fits, and the scans do not show its new range"),
+    Fate.UNSTEADY: ("ignored", "travels, or was not heard throughout"),
+    Fate.UNCOVERED: ("ignored", "the scans cover too little of its range"),
+}
+
+
+class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+    ap: str
+    action: Action
+    detail: str
+    was: str | None = None  # the id that a renamed AP had
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    old_model: str
+    new_model: str
+    changes: list[Change]
+    scans: int = 0  # that were placed
+    covered_share: float = 0.0  # of the survey's places, that they passed
+    since_ms: int | None = None  # set if earlier scans were left out, because APs died among them
+    resurveyed_scans: int = 0
+    replaced_scans: int = 0  # of the old survey
+    check: Check | None = None
+
+    def lines(self) -> list[str]:
+        lines = []
+        if self.since_ms is not None:
+            since = datetime.fromtimestamp(self.since_ms / 1000)
+            lines.append(f"An AP fell silent at {since:%Y-%m-%d %H:%M:%S}, so only later scans were used.")
+        if self.scans:
+            lines.append(
+                f"Placed {self.scans:,} scans, which cover {self.covered_share:.0%} of the surveyed area."
+            )
+        if self.resurveyed_scans:
+            lines.append(
+                f"{self.resurveyed_scans:,} re-surveyed scans replace {self.replaced_scans:,} old ones."
+            )
+        by_action = defaultdict(list)
+        for change in self.changes:
+            by_action[change.action].append(change)
+        for action in dict.fromkeys(action for action, _ in _WORDS.values()):
+            if changes := by_action[action]:
+                lines.append(f"{action.capitalize()} {len(changes):,} AP{'s' * (len(changes) > 1)}:")
+                lines += [_printable(f"  {change.ap}: {change.detail}") for change in changes[:_LISTED]]
+                lines += [f"  and {len(changes) - _LISTED:,} more"] * (len(changes) > _LISTED)
+        if self.check:
+            lines.append(
+                f"Check: hidden readings are foretold to {self.check.after_db:.2f} dB, "
+                f"against {self.check.before_db:.2f} dB by the old model."
+            )
+        return lines
+
+
+def changes_in(mended: Mended) -> list[Change]:
+    """The most heard APs first. Those heard too seldom to judge are left out."""
+    plan, live, survey = mended.plan, mended.evidence.live, mended.survey
+    loudest, changes = live.loudest(), []
+    listed = np.flatnonzero(plan.has(*_WORDS))
+    for ap in listed[
+        np.argsort(-np.maximum(mended.evidence.heard, mended.evidence.due)[listed], kind="stable")
+    ]:
+        action, words = _WORDS[Fate(plan.fate[ap])]
+        source, (x, y) = survey.scans.aps[plan.source[ap]], live.xy[loudest[ap]]
+        place = f"{x:.0f}, {y:.0f} on floor {survey.floors[live.floor[loudest[ap]]]}"
+        detail = words.format(source=source, place=place, offset_db=plan.offset_db[ap])
+        changes.append(Change(survey.scans.aps[ap], action, detail, source if action == "renamed" else None))
+    return changes
+
+
+def _printable(text: str) -> str:
+    """Anyone who can send a scan can name an AP, so an id must not reach a terminal as control codes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

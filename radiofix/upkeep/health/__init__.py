@@ -1,0 +1,1 @@
+"""AP health: live scans against the survey."""

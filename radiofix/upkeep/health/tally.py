@@ -1,0 +1,161 @@
+"""Running sums of how scans agree with a survey, AP by AP, and the loops that add to them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from radiofix.jit import njit
+from radiofix.models.reception import TELLING_DB
+from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s
+from radiofix.upkeep.health.newcomers import Newcomer, merged
+
+WITNESSES = 8
+WORST_RESIDUAL_DB = 25.0
+# Residuals fade with time, but no faster than new readings come, so a finding outlasts a quiet night.
+_MEMORY_MS = 120_000
+_LEAST_REMEMBERED = 60.0
+_RESIDUAL_SUMS = 5
+_READINGS_FOR_GAIN = 5
+
+
+class Expectations(NamedTuple):
+    """What the survey heard at each of p places, as e entries."""
+
+    indptr: Int64s  # (p + 1,)
+    ap: Int32s  # (e,)
+    rate: Float32s  # (e,)
+    level_dbm: Float32s  # (e,)
+    due: Bools  # (e,) whether silence there counts against the AP
+    area: Int64s  # (p,) the bit of the part of the site that the place is in
+    fringe_dbm: float  # the level expected of any other AP
+
+
+class Sums(NamedTuple):
+    """For each of a APs."""
+
+    heard_ms: Int64s  # (a,) when it was last heard; 0 for never
+    missed: Float32s  # (a, WITNESSES) readings that were due since then
+    residuals: Float32s  # (a, WITNESSES, 5) w, w dB and w dB² off the survey; v and v × conflict
+    areas: Int64s  # (a,) a bit for each part of the site in which it was heard
+
+    @classmethod
+    def zeros(cls, count: int) -> "Sums":
+        missed, residuals = (
+            np.zeros((count, WITNESSES), np.float32),
+            np.zeros((count, WITNESSES, _RESIDUAL_SUMS), np.float32),
+        )
+        return cls(np.zeros(count, np.int64), missed, residuals, np.zeros(count, np.int64))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a worker has seen of one model's APs. The tallies of several workers add up."""
+
+    began_ms: int  # 0 before the first fix
+    now_ms: int
+    sums: Sums
+    newcomers: dict[str, Newcomer]
+
+    @classmethod
+    def total(cls, tallies: Sequence[Self]) -> Self:
+        heard_ms, missed, residuals, areas = zip(*(tally.sums for tally in tallies), strict=True)
+        return cls(
+            min((tally.began_ms for tally in tallies if tally.began_ms), default=0),
+            max(tally.now_ms for tally in tallies),
+            Sums(np.max(heard_ms, 0), np.sum(missed, 0), np.sum(residuals, 0), np.bitwise_or.reduce(areas)),
+            merged([tally.newcomers for tally in tallies]),
+        )
+
+    def to_bytes(self) -> bytes:
+        arrays = [each.tobytes() for each in self.sums]
+        return msgspec.msgpack.encode([self.began_ms, self.now_ms, arrays, self.newcomers])
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> Self:
+        layout = tuple[int, int, list[bytes], dict[str, Newcomer]]
+        began_ms, now_ms, arrays, newcomers = msgspec.msgpack.decode(packed, type=layout)
+        empty: list[NDArray[Any]] = [*Sums.zeros(0)]
+        sums = (
+            np.frombuffer(content, like.dtype).reshape(-1, *like.shape[1:])
+            for content, like in zip(arrays, empty, strict=True)
+        )
+        return cls(began_ms, now_ms, Sums(*sums), newcomers)
+
+
+@njit()
+def mark_heard(ap: Int32s, heard: Bools) -> None:
+    for number in ap:
+        if number < len(heard):
+            heard[number] = True
+
+
+@njit()
+def clear_heard(heard: Bools, now_ms: int, heard_ms: Int64s, missed: Float32s) -> None:
+    """An AP that was heard owes no readings."""
+    for ap in range(len(heard)):
+        if heard[ap]:
+            heard[ap], heard_ms[ap] = False, now_ms
+            for witness in range(WITNESSES):
+                missed[ap, witness] = 0
+
+
+@njit()
+def compare(
+    indptr: Int64s,
+    ap: Int32s,
+    rssi_dbm: Float32s,
+    conflicts: Float32s,
+    places: Int64s,
+    witnesses: Int64s,
+    now_ms: int,
+    survey: Expectations,
+    sums: Sums,
+    aged_ms: Int64s,  # (a,) the time up to which each AP's residuals have been aged
+    expected_dbm: Float32s,  # (a,) room for one place's levels; the fringe level on the way in and out
+) -> None:
+    """Adds scans, each taken at a place by a witness, to the sums."""
+    known, fringe_dbm = len(sums.missed), survey.fringe_dbm
+    for scan in range(len(places)):
+        place, witness = places[scan], witnesses[scan]
+        due, heard, sum_db = 0.0, 0, 0.0
+        for entry in range(survey.indptr[place], survey.indptr[place + 1]):
+            expected_dbm[survey.ap[entry]] = survey.level_dbm[entry]
+            due += survey.rate[entry]
+        for reading in range(indptr[scan], indptr[scan + 1]):
+            if ap[reading] < known:
+                heard += 1
+                sum_db += rssi_dbm[reading] - expected_dbm[ap[reading]]
+        # A few readings cannot tell a device's gain from an AP's shift.
+        gain_db = sum_db / heard if heard >= _READINGS_FOR_GAIN else 0.0
+
+        for reading in range(indptr[scan], indptr[scan + 1]):
+            number, level_dbm = ap[reading], rssi_dbm[reading] - gain_db
+            if number >= known or max(level_dbm, expected_dbm[number]) <= fringe_dbm:
+                continue
+            weight = min((max(level_dbm, expected_dbm[number]) - fringe_dbm) / TELLING_DB, 1.0) ** 2
+            off_db = min(max(level_dbm - expected_dbm[number], -WORST_RESIDUAL_DB), WORST_RESIDUAL_DB)
+            sure = conflict = 0.0
+            if not np.isnan(conflicts[reading]):
+                sure = min(max(rssi_dbm[reading] - fringe_dbm, 0.0) / TELLING_DB, 1.0)
+                conflict = sure * conflicts[reading]
+            aged_ms[number] = max(aged_ms[number], now_ms - _MEMORY_MS)
+            forgotten = min((now_ms - aged_ms[number]) / _MEMORY_MS, weight / _LEAST_REMEMBERED)
+            if forgotten > 0:
+                aged_ms[number] = min(aged_ms[number] + math.ceil(forgotten * _MEMORY_MS), now_ms)
+                for other in range(WITNESSES):
+                    for index in range(_RESIDUAL_SUMS):
+                        sums.residuals[number, other, index] *= 1 - forgotten
+            for index, term in enumerate((weight, weight * off_db, weight * off_db**2, sure, conflict)):
+                sums.residuals[number, witness, index] += term
+            sums.areas[number] |= survey.area[place]
+
+        for entry in range(survey.indptr[place], survey.indptr[place + 1]):
+            expected_dbm[survey.ap[entry]] = fringe_dbm
+            if survey.due[entry]:
+                # A single packet is not expected to hold all that a whole scan does.
+                sums.missed[survey.ap[entry], witness] += survey.rate[entry] * min(heard / due, 1.0)

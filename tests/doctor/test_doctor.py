@@ -1,0 +1,130 @@
+import asyncio
+import json
+import time
+from dataclasses import replace
+
+from infra.services import HOST, Redis, free_port
+from radiofix.doctor import examine, redis_checks
+from radiofix.kafka.topics import ensure_topics
+from radiofix.signals.wire import encode_scans
+from radiofix.upkeep.health.findings import Ailing
+from tests.ingest.support import create_topic, produce
+from tests.support import skip_if_unavailable
+
+
+def findings(settings, folder=None):
+    """Each subject's level and text; of several, the last."""
+
+    async def collect():
+        return {f.subject: (f.level, f"{f.found} {f.remedy}") async for f in examine(settings, folder, 60)}
+
+    return asyncio.run(collect())
+
+
+def test_a_healthy_deployment_passes(cli, settings, knn_folder, small_walks):
+    worker = cli.start("worker", knn_folder, "--metrics-port", 0, settings=settings)
+    asyncio.run(ensure_topics(settings, [settings.scans_topic]))
+    scans = small_walks.scans
+    scans = replace(scans, time_ms=scans.time_ms - scans.time_ms.max() + round(1000 * time.time()))
+    produce(
+        settings,
+        settings.scans_topic,
+        [(m, {"key": d}) for m, d in zip(encode_scans(scans), scans.device, strict=True)],
+    )
+    worker.wait_until(
+        lambda: ", 0 messages behind" in findings(settings)["worker"][1], "the worker to catch up"
+    )
+    cli.run("models", "publish", knn_folder, settings=settings)
+
+    found = {
+        each["subject"]: each
+        for each in map(json.loads, cli.run("doctor", "--json", settings=settings).stdout.splitlines())
+    }
+    assert {each["level"] for each in found.values()} == {"ok"}, found
+    assert "12 of the 12 APs heard (100%)" in found["APs"]["found"]
+    assert "tracks 20 devices" in found["Redis"]["found"]
+    assert "last 1,200 messages" in found["scans"]["found"]
+    assert "phone-" not in str(found)
+
+    level, text = findings(replace(settings, scans_topic="mistyped"))["worker"]
+    assert level == "problem" and f"reads {settings.scans_topic}, and not mistyped" in text
+
+
+def test_local_time_sent_as_utc_is_noticed(settings):
+    create_topic(settings, settings.scans_topic, 1)
+    produce(
+        settings, settings.scans_topic, [{"device": "a", "time": time.time() - 18_000, "rssi": {"x": -60}}]
+    )
+    assert "about 300 minutes before they arrive" in findings(settings)["clocks"][1]
+
+
+def test_each_fault_of_the_traffic_is_named_with_a_remedy(settings, knn_folder, small_world):
+    for topic in (settings.scans_topic, settings.reports_topic, settings.rejects_topic):
+        create_topic(settings, topic, 2)
+    now_ms, known = round(1000 * time.time()), small_world.aps[0]
+    scans = [
+        (
+            {"device": "a", "time": now_ms - 1000 * n, "rssi": {known: -60, "x": -60, "y": -60, "z": -60}},
+            {"partition": n % 2},
+        )
+        for n in range(10)
+    ]
+    produce(settings, settings.scans_topic, [*scans, (b"{", {"partition": 0})])
+    reports = [
+        {"receiver": name, "time": now_ms - behind, "rssi": {"t": 70}}
+        for name, behind in (("r1", 0), ("r2", 0), ("r3", 9000))
+    ]
+    produce(settings, settings.reports_topic, reports)
+    produce(settings, settings.rejects_topic, [{"reason": "not_json", "topic": "http:scans"}, b"[]"])
+
+    found = findings(settings, knn_folder)
+    for subject, level, words in [
+        ("topics", "problem", settings.events_topic),
+        ("scans", "warning", "1 of 11 messages cannot be read. At partition 0, offset 5"),
+        ("keys", "warning", "--rekey"),
+        ("order", "warning", "80% of scans"),
+        (
+            "APs",
+            "problem",
+            "1 of the 4 APs heard (25%), and 25% of the readings. Most heard among the rest: x, y, z",
+        ),
+        ("levels", "problem", "100% of reports"),
+        ("clocks", "warning", "r3 (-9 s)"),
+        ("rejects", "warning", "1 not_json from http:scans"),
+        ("worker", "problem", "Start `radiofix worker`"),
+        ("ingest", "problem", "Start `radiofix ingest`"),
+    ]:
+        assert found[subject][0] == level and words in found[subject][1], found
+
+
+def test_receivers_that_report_every_five_seconds_need_a_longer_window(settings, knn_folder, small_world):
+    create_topic(settings, settings.scans_topic, 1)
+    start_ms, aps = round(1000 * time.time()) - 100_000, small_world.aps[:10]
+    produce(
+        settings,
+        settings.scans_topic,
+        [{"device": "t", "time": start_ms + 500 * n, "rssi": {aps[n % 10]: -70}} for n in range(200)],
+    )
+    assert "--window-seconds " in findings(settings, knn_folder)["window"][1]
+
+
+def test_ailing_aps_are_named_and_eviction_is_noticed(new_settings, monkeypatch):
+    async def ailing_aps(redis, settings):
+        return [Ailing("02:00:00:00:00:01", "Ward B door", "silent", "Not heard.", "3", 1, 2)]
+
+    monkeypatch.setattr(redis_checks, "ailing_aps", ailing_aps)
+    with skip_if_unavailable(), Redis("--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru") as server:
+        found = findings(new_settings(redis=server.url))
+    assert "1 silent AP:\nWard B door (floor 3): Not heard." in found["AP health"][1]
+    assert "allkeys-lru" in found["Redis"][1]
+
+
+def test_with_nothing_running_each_part_is_reported(cli):
+    closed = f"{HOST}:{free_port()}"
+    done = cli.run(
+        "doctor", "missing", "--kafka", closed, "--redis", f"redis://:secret@{closed}", check=False
+    )
+    assert done.returncode == 1 and not done.stderr and "secret" not in done.stdout
+    assert [line.split()[:2] for line in done.stdout.splitlines()] == [
+        ["problem", each] for each in ("model", "Redis", "Kafka")
+    ]

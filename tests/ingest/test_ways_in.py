@@ -1,0 +1,211 @@
+"""The design's Input table through every way in, with one ingest."""
+
+import gzip
+import json
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from infra.mosquitto import Mosquitto
+from radiofix.signals.wire import ScanDecoder
+from tests.doctor.test_doctor import findings
+from tests.ingest.support import T0, Ingest, as_bytes, create_topic, messages, produce, publisher
+from tests.support import Cli, read_topic, skip_if_unavailable
+
+AP = "aa:bb:cc:dd:ee:ff"
+# A way in: how it is reached, and whether its sender is a receiver.
+WAYS = {
+    "kafka reports": ("kafka", "reports", True),
+    "kafka rekey": ("kafka", "unkeyed", False),
+    "http scans": ("http", "/v1/scans", False),
+    "http reports": ("http", "/v1/reports", True),
+    "find3": ("http", "/data", False),
+    "find3 passive": ("http", "/passive", True),
+    "mqtt scans": ("mqtt", "radiofix/scans", False),
+    "mqtt reports": ("mqtt", "radiofix/reports/gw", True),
+    "espresense": ("mqtt", "espresense/devices/{device}/{ap}", True),
+}
+
+
+@pytest.fixture(scope="module")
+def ingest(new_settings, tmp_path_factory):
+    settings, cli = new_settings(), Cli(tmp_path_factory.mktemp("ingest"))
+    unkeyed = f"{settings.group}.unkeyed"
+    create_topic(settings, unkeyed, 3)
+    with skip_if_unavailable(), Mosquitto() as mosquitto, publisher(mosquitto) as publish:
+        try:
+            flags = ("--mqtt", mosquitto.url, "--rekey", unkeyed, "--merge-ms", 50, "--wait-ms", 50)
+            running = Ingest(cli, settings, *flags).ready()
+            running.publish = publish
+            yield running
+        finally:
+            cli.close()
+
+
+def spell(way, device, ap, rssi, time=T0):
+    """One reading, as (address, body)."""
+    _, address, passive = WAYS[way]
+    sender, heard = (ap, device) if passive else (device, ap)
+    if way == "espresense":
+        return address.format(device=device, ap=ap), as_bytes({"rssi": rssi})
+    if way.startswith("find3"):
+        return address, as_bytes({"d": sender, "t": time, "s": {"wifi": {heard: rssi}}})
+    return address, as_bytes(
+        {"receiver" if passive else "device": sender, "time": time, "rssi": {heard: rssi}}
+    )
+
+
+def send(ingest, way, spelled):
+    """HTTP's statuses, if that is the way."""
+    transport = WAYS[way][0]
+    if transport == "http":
+        return [ingest.post(*each)[0] for each in spelled]
+    if transport == "mqtt":
+        return ingest.publish(spelled)
+    topic = f"{ingest.settings.group}.{spelled[0][0]}"
+    return produce(ingest.settings, topic, [(body, {"partition": 0}) for _, body in spelled])
+
+
+def as_the_worker_sees(ingest, last_device):
+    """Each device's (time, readings) pairs, once this device's scan is in."""
+
+    def read():
+        records = read_topic(ingest.settings, ingest.settings.scans_topic)
+        record_ms = np.array([record.timestamp()[1] for record in records], np.int64)
+        decoded = ScanDecoder().decode(
+            [record.value() for record in records], record_ms, round(1000 * time.time())
+        )
+        scans, found = decoded.scans, {}
+        assert not decoded.rejects
+        for n, record in enumerate(records):
+            assert record.key().decode() == scans.device[n]
+            own = slice(*scans.indptr[n : n + 2])
+            heard = {
+                scans.aps[ap]: level for ap, level in zip(scans.ap[own], scans.rssi_dbm[own], strict=True)
+            }
+            found.setdefault(scans.device[n], []).append((scans.time_ms[n], heard))
+        return last_device in found and found
+
+    return ingest.child.wait_until(read, "the last scan")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_ids_times_and_levels(ingest, way):
+    n, started_ms = list(WAYS).index(way), 1000 * time.time() - 1
+    times = {"s": T0 / 1000, "ms": T0, "quoted": str(T0), "iso": "2023-11-14T23:13:20+01:00"}
+    absurd = {"none": None, "1970": 12, "future": started_ms + 3_600_000}
+    unheard = [0, 100, 127, 3, None, -121]
+    spelled = [
+        spell(way, f"02-00-00-00-00-0{n}", "AABBCCDDEEFF", -61),
+        spell(way, f" 0200.0000.01A{n} ", " AA-BB-CC-DD-EE-FF", "-62.5"),
+        spell(way, 123456789010 + n, "aabb.ccdd.eeff", -63),
+        *(spell(way, f"{n}-{name}", AP, -60, given) for name, given in (times | absurd).items()),
+        *(spell(way, f"{n}-unheard-{level}", AP, level) for level in unheard),
+    ]
+    assert set(send(ingest, way, spelled) or [200]) == {200}
+    as_the_worker_sees(ingest, f"{n}-future")
+    send(ingest, way, [spell(way, f"{n}-last", AP, -60)])
+    found = as_the_worker_sees(ingest, f"{n}-last")
+
+    assert found[f"02:00:00:00:00:0{n}"][0][1] == {AP: -61}
+    assert found[f"02:00:00:00:01:a{n}"][0][1] == {AP: -62.5}
+    assert found[f"12345678901{n}"][0][1] == {AP: -63}
+    for name in times | absurd:
+        ((time_ms, _),) = found[f"{n}-{name}"]
+        assert (
+            time_ms == T0
+            if name in times and way != "espresense"
+            else started_ms <= time_ms <= 1000 * time.time()
+        )
+    for level in unheard:  # a scan stays; a receiver that did not hear a tag has said nothing about it
+        assert [heard for _, heard in found.get(f"{n}-unheard-{level}", [])] == ([] if WAYS[way][2] else [{}])
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_bad_messages_are_rejected_and_their_neighbours_processed(ingest, way):
+    n, passive = list(WAYS).index(way), WAYS[way][2]
+    address, good = spell(way, f"{n}-refused", AP, -60)
+    bad = [
+        ("not_json", (address, good[:-3])),
+        ("not_json", (address, good.replace(b"-60", b"nan"))),
+        ("bad_field", spell(way, "d", AP, "loud")),
+        ("no_receiver", spell(way, "d", " ", -60)) if passive else ("no_device", spell(way, " ", AP, -60)),
+        ("too_large", spell(way, "d" * 257, AP, -60)),
+        ("too_large", spell(way, "d", "a" * 257, -60)),
+    ]
+    if way != "espresense":
+        many = "".join(f', "{number}": -70' for number in range(4096)).encode()
+        bad.append(("too_large", (address, good.replace(b"-60", b"-60" + many))))
+    if WAYS[way][0] != "kafka":  # the broker itself refuses it
+        bad.append(("too_large", (address, good[:-1] + b" " * (1 << 20) + b"}")))
+    before, topic = ingest.metric("rejects_total"), ingest.settings.rejects_topic
+    known = {(record.partition(), record.offset()) for record in read_topic(ingest.settings, topic)}
+
+    statuses = send(ingest, way, [*(each for _, each in bad), spell(way, f"{n}-neighbour", AP, -60)])
+    assert statuses in (None, [*(413 if reason == "too_large" else 400 for reason, _ in bad), 200])
+    assert f"{n}-refused" not in as_the_worker_sees(ingest, f"{n}-neighbour")
+    ingest.until("rejects_total", before + len(bad))
+    new = [r for r in read_topic(ingest.settings, topic) if (r.partition(), r.offset()) not in known]
+    rejects = [json.loads(record.value()) for record in new]
+    assert sorted((each["reason"], each["message"][:200]) for each in rejects) == sorted(
+        (reason, body[:200].decode()) for reason, (_, body) in bad
+    )
+    assert all((each["offset"] is not None) == (WAYS[way][0] == "kafka") for each in rejects)
+
+
+def test_a_report_that_is_sent_again_is_counted_and_not_folded_in(ingest):
+    def report(receiver, after_ms):
+        return spell("http reports", "repeated", receiver, -60, T0 + after_ms)
+
+    before = ingest.metric("dropped_total", reason="duplicate")
+    send(ingest, "http reports", [report("a", 0), report("a", 2000)])
+    ingest.child.wait_until(lambda: len(as_the_worker_sees(ingest, "repeated")["repeated"]) == 2)
+    send(
+        ingest,
+        "http reports",
+        [report("a", 0), report("slow", 500), spell("http reports", "after", "z", -60)],
+    )
+    ingest.child.wait_until(lambda: len(as_the_worker_sees(ingest, "after")["repeated"]) > 2)
+    assert as_the_worker_sees(ingest, "after")["repeated"] == [
+        (T0, {"a": -60}),
+        (T0 + 2000, {"a": -60}),
+        (T0 + 2000, {"slow": -60}),
+    ]
+    assert ingest.metric("dropped_total", reason="duplicate") == before + 1
+
+
+def test_a_batch_is_answered_message_by_message_once_kafka_has_it(ingest):
+    batch = [
+        {"device": "batch", "time": T0 + n, "rssi": {AP: level}} for n, level in enumerate([-60, np.nan, -62])
+    ]
+    status, answer = ingest.post("/v1/scans", gzip.compress(as_bytes(batch)), **{"Content-Encoding": "gzip"})
+    assert (status, answer["accepted"]) == (207, 2)
+    assert [(each["index"], each["reason"]) for each in answer["rejected"]] == [(1, "not_json")]
+    assert messages(ingest.settings, ingest.settings.scans_topic, "batch") == batch[::2]
+
+
+def test_http_limits_and_find3_answers(ingest):
+    assert ingest.post("/v1/scans", [{}] * 10_001)[0] == 413
+    assert ingest.post("/v1/scans", gzip.compress(b" " * (9 << 20)), **{"Content-Encoding": "gzip"})[0] == 413
+    assert ingest.post("/v1/scans", b"")[0] == 400
+    assert ingest.post("/v1/scan", {})[0] == 404
+    assert ingest.post("/v1/scans", {"device": "d", "rssi": {}}, Origin="http://example.test")[0] == 403
+    assert ingest.post("/data", {"d": "d", "s": {}}) == (200, {"success": True, "message": "inserted data"})
+    assert ingest.post("/data", {"s": {}}) == (400, {"success": False, "message": "`device` is empty"})
+
+
+def test_the_manuals_requests(ingest):
+    page = (Path(__file__).parents[2] / "docs/ingest.md").read_text()
+    requests = re.findall(r"^curl http://127.0.0.1:8081(\S+) -d '(.*)'$", page, re.MULTILINE)
+    assert [ingest.post(path, body.encode())[0] for path, body in requests] == [200] * 3
+    assert {"phone-17", "phone-18"} <= as_the_worker_sees(ingest, "tag-12").keys()
+
+
+def test_doctor_finds_an_ingest_that_serves_another_group(ingest):
+    send(ingest, "http reports", [spell("http reports", "any", AP, -60)])
+    level, text = findings(replace(ingest.settings, group=f"{ingest.settings.group}-tags"))["ingest"]
+    assert level != "problem" and f"1 member in group {ingest.settings.group}.ingest" in text

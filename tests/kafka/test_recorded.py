@@ -1,0 +1,35 @@
+"""Reading a range of time back from real Kafka."""
+
+import time
+
+import numpy as np
+import pytest
+
+from radiofix.errors import RadiofixError
+from radiofix.kafka.producer import open_producer, send_all
+from radiofix.kafka.recorded import read_recorded
+from radiofix.kafka.topics import ensure_topics
+from radiofix.signals.wire import encode_scans
+from radiofix.simulator import Crowd
+
+
+async def test_a_range_is_read_whole_or_sampled_evenly(settings, small_world):
+    start_ms = 1000 * int(time.time()) - 600_000
+    with pytest.raises(RadiofixError, match="no topic"):
+        await read_recorded(settings, start_ms, start_ms + 1)
+    await ensure_topics(settings, [settings.scans_topic], partitions=3)
+    sent = Crowd(small_world, 10).between(start_ms, start_ms + 300_000).scans
+    messages = encode_scans(sent)
+    messages[0] = b"broken"
+    async with open_producer(settings) as producer:
+        keys = [each.encode() for each in sent.device]
+        await send_all(producer, settings.scans_topic, keys, messages, sent.time_ms.tolist())
+
+    middle = await read_recorded(settings, start_ms + 100_000, start_ms + 200_000)
+    assert sorted(middle.time_ms) == sent.time_ms[1000:2000].tolist()
+    assert len(await read_recorded(settings, 0, start_ms + 600_000)) == len(sent) - 1
+    sample = await read_recorded(settings, start_ms, start_ms + 300_000, most=600)
+    assert 550 < len(sample) <= 600
+    assert np.bincount((sample.time_ms - start_ms) // 100_000).min() > 150
+    with pytest.raises(RadiofixError, match="no scans from that time"):
+        await read_recorded(settings, start_ms + 400_000, start_ms + 500_000)

@@ -1,0 +1,94 @@
+"""Changing the model of running workers."""
+
+import shutil
+
+import pytest
+
+from radiofix.errors import RadiofixError
+from radiofix.models.estimator import Training
+from radiofix.models.folder import WEIGHTS, load_model, read_files, save_model
+from radiofix.models.model import fit_model
+from radiofix.store.connection import open_redis_async
+from radiofix.store.keys import Keys
+from radiofix.store.releases import KEPT, Registry, Release, with_registry
+from tests.rig import assert_none_applied_twice, under_traffic
+from tests.support import wait_until
+
+
+@pytest.fixture
+def new_folder(small_survey, tmp_path):
+    save_model(fit_model(small_survey, "knn", {"neighbours": 2}, Training()), tmp_path / "new")
+    return tmp_path / "new"
+
+
+def test_publish_refuse_roll_back_and_restart(rig, cli, new_folder, tmp_path):
+    old_id, new_id = load_model(rig.folder).id, load_model(new_folder).id
+
+    def models(*arguments, **options):
+        return cli.run("models", *arguments, settings=rig.settings, **options)
+
+    def served(worker):
+        rig.send(1)
+        rig.wait_fresh(worker)
+        return {fix["model"] for fix in rig.stored().values()}
+
+    def listed():
+        return [line[:10].split() + line[19:29].split() for line in models("list").stdout.splitlines()[1:]]
+
+    worker = rig.start().wait_ready()
+    assert served(worker) == {old_id}
+    assert "no earlier model" in models("rollback", check=False).stderr
+    with under_traffic(rig, 40):
+        assert "Workers serving it: 1" in models("publish", new_folder).stdout
+    assert served(worker) == {new_id}
+    assert listed() == [["*", new_id, "1"], [old_id, "0"]]
+    history = rig.read(rig.settings.fixes_topic)
+    assert sorted((fix["device"], fix["time"]) for fix in history) == sorted(
+        zip(rig.devices[: rig.sent], rig.times_ms, strict=False)
+    )
+    assert_none_applied_twice(worker)
+    assert worker.metric("events_total", type="lost") == 0
+
+    damaged = shutil.copytree(rig.folder, tmp_path / "damaged")
+    (damaged / WEIGHTS).write_bytes(b"cut short")
+    assert "is damaged" in models("publish", damaged, check=False).stderr
+    assert served(worker) == {new_id}
+
+    models("rollback")
+    assert served(worker) == {old_id}
+
+    # One that is damaged on its way is refused by the worker itself.
+    with_registry(
+        rig.settings,
+        lambda registry: registry.publish(Release("0bad0bad", "knn", "x", 1), read_files(damaged)),
+    )
+    worker.child.wait_until(lambda: worker.metric("model_refused") == 1)
+    assert served(worker) == {old_id}
+    models("rollback", new_id)
+    assert worker.metric("model_refused") == 0
+
+    releases = rig.keys.releases(rig.settings.group)
+    rig.redis.delete(releases, rig.keys.model(rig.settings.group, new_id))
+    wait_until(lambda: rig.redis.exists(releases), "the worker to publish its model again")
+    assert worker.child.stop() == 0
+    shutil.rmtree(new_folder)
+    worker = rig.start()
+    assert served(worker) == {new_id}
+    assert f"Not using model {old_id}" in worker.child.output()
+
+    assert worker.child.stop() == 0
+    rig.redis.delete(releases)
+    rig.start().child.wait_for(f"last ran the published model {new_id}")
+
+
+async def test_only_the_latest_few_are_kept_and_a_rollback_finds_the_one_before(redis_settings):
+    async with open_redis_async(redis_settings) as redis:
+        registry, keys = Registry(redis, redis_settings), Keys(redis_settings.redis_prefix)
+        for name in "abcdefg":
+            await registry.publish(Release(name, "knn", name, 1), {"model.json": name.encode()})
+        assert await redis.exists(*(keys.model(redis_settings.group, name) for name in "abcdefg")) == KEPT
+        assert [(await registry.roll_back()).current_id for _ in range(2)] == ["f", "e"]
+        await registry.publish(Release("h", "knn", "h", 1), {"model.json": b"h"})
+        assert (await registry.roll_back()).current_id == "e"
+        with pytest.raises(RadiofixError, match="no model a"):
+            await registry.roll_back("a")

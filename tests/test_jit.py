@@ -1,0 +1,52 @@
+"""The cache of compiled functions, on a small package that is edited between runs."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from radiofix import jit
+
+KERNEL = """
+from radiofix import middle
+from radiofix.jit import njit
+
+@njit()
+def answer():
+    return middle.LEVEL
+
+print(answer(), len(answer.stats.cache_hits))
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    folder = tmp_path / "radiofix"
+    folder.mkdir()
+    shutil.copy(jit.__file__, folder)
+    (folder / "__init__.py").touch()
+    (folder / "kernel.py").write_text(KERNEL)
+    (folder / "middle.py").write_text("from radiofix.far import (\n    LEVEL,\n)\n")
+    (folder / "far.py").write_text("LEVEL = 1\n")
+    return folder
+
+
+def run(package, **variables):
+    """The kernel's answer, and whether it came from the cache."""
+    env = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
+    command = [sys.executable, "-B", "-c", "import radiofix.kernel"]
+    return subprocess.check_output(command, cwd=package.parent, env=env, text=True).split()
+
+
+def test_an_edit_two_imports_away_is_compiled_anew(package):
+    assert run(package) == ["1", "0"]
+    assert run(package) == ["1", "1"]
+    (package / "far.py").write_text("LEVEL = 2\n")
+    assert run(package) == ["2", "0"]
+
+
+def test_it_runs_where_nothing_is_writable(package):
+    (package / "__pycache__").touch()  # a file in the folder's place stops root too
+    assert run(package, HOME=os.devnull, XDG_CACHE_HOME=os.devnull) == ["1", "0"]
