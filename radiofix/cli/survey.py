@@ -1,18 +1,19 @@
 """`radiofix survey`"""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from radiofix.cli.options import site_option, with_settings
 from radiofix.settings import Settings, variable
 
-Point = tuple[float, float]
-
 _STAND_S = 20
 
 
-def _point(context: click.Context, parameter: click.Parameter, text: str | None) -> Point | None:
+def _point(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> tuple[float, float] | None:
     if text is None:
         return None
     try:
@@ -52,25 +53,14 @@ def _point(context: click.Context, parameter: click.Parameter, text: str | None)
 )
 @with_settings("kafka", "scans_topic")
 def survey(
-    file: Path,
-    site_file: Path | None,
-    device: str | None,
-    floor: str | None,
-    at: Point | None,
-    to: Point | None,
-    seconds: float | None,
-    undo: bool,
-    coverage: bool,
-    host: str,
-    port: int,
-    write_token: str,
-    settings: Settings,
+    file: Path, site_file: Path | None, undo: bool, coverage: bool, settings: Settings, **given: Any
 ) -> None:
     """Record a survey into FILE (.jsonl), from live scans.
 
     Serves a page on which you click where you stand or walk, unless --at, --undo or --coverage is given.
     An existing FILE is added to.
     """
+    device, floor, at, to, seconds = map(given.pop, ("device", "floor", "at", "to", "seconds"))
     if (at is None) != (device is None) or (at is None and (to or floor or seconds)):
         raise click.UsageError("To record with no browser, give both --device and --at.")
     if at and undo:
@@ -84,7 +74,7 @@ def survey(
     from radiofix.store.lookup import Names
     from radiofix.web.survey.journal import open_journal
     from radiofix.web.survey.recorder import spot_on
-    from radiofix.web.survey.server import serve_survey
+    from radiofix.web.survey.server import PageAddress, serve_survey
     from radiofix.web.survey.terminal import describe_coverage, record
 
     site = read_site(site_file)
@@ -99,5 +89,5 @@ def survey(
             saved = asyncio.run(record(settings, journal, carried, start, end, seconds, click.echo))
             click.echo(f"Saved {saved} scans.")
         elif not coverage:
-            asyncio.run(serve_survey(settings, site, journal, host, port, write_token, click.echo))
+            asyncio.run(serve_survey(settings, site, journal, click.echo, PageAddress(**given)))
         click.echo("\n".join(describe_coverage(journal, site)))

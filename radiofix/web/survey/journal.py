@@ -12,10 +12,8 @@ import msgspec
 
 from radiofix.errors import RadiofixError
 
-SUFFIX = ".jsonl"
 
-
-class Row(msgspec.Struct, omit_defaults=True):
+class LabelledScan(msgspec.Struct, omit_defaults=True):
     take: int
     device: str
     time: int
@@ -27,7 +25,7 @@ class Row(msgspec.Struct, omit_defaults=True):
 
 
 _ROW_START = b'{"take":'
-_decode = msgspec.json.Decoder(Row).decode
+_decode = msgspec.json.Decoder(LabelledScan).decode
 
 
 @dataclass
@@ -54,14 +52,14 @@ class Journal:
     def scans(self) -> int:
         return sum(take.scans for take in self.takes)
 
-    def append(self, rows: Sequence[Row]) -> None:
+    def append(self, rows: Sequence[LabelledScan]) -> None:
         """Returns once the rows are on disk."""
         offset = self._file.seek(0, os.SEEK_END)
         lines = [msgspec.json.encode(row) + b"\n" for row in rows]
         self._file.write(b"".join(lines))
         self._sync()
         for row, line in zip(rows, lines, strict=True):
-            self._note(row, offset)
+            self._index(row, offset)
             offset += len(line)
 
     def undo(self) -> SavedTake | None:
@@ -78,7 +76,7 @@ class Journal:
         for number, line in enumerate(self._file, 1):
             try:
                 if text := line.decode("utf-8-sig").strip():
-                    self._note(_decode(text), offset)
+                    self._index(_decode(text), offset)
             except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
                 if _is_torn(line):
                     self._file.truncate(offset)
@@ -91,7 +89,7 @@ class Journal:
         if not line.endswith(b"\n"):
             self._file.write(b"\n")
 
-    def _note(self, row: Row, offset: int) -> None:
+    def _index(self, row: LabelledScan, offset: int) -> None:
         if not self.takes or (self.takes[-1].number, self.takes[-1].floor) != (row.take, row.floor):
             self.takes.append(SavedTake(row.take, row.floor, offset))
         self.takes[-1].scans += 1
@@ -113,8 +111,8 @@ def _is_torn(line: bytes) -> bool:
 @contextmanager
 def open_journal(path: Path) -> Iterator[Journal]:
     """Opens or creates a survey file, for this process alone."""
-    if path.suffix.lower() != SUFFIX:
-        raise RadiofixError(f"A survey is recorded as JSON Lines: name the file {path.stem}{SUFFIX}.")
+    if path.suffix.lower() != ".jsonl":
+        raise RadiofixError(f"A survey is recorded as JSON Lines: name the file {path.stem}.jsonl.")
     with path.open("a+b") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

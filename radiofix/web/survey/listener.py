@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-
-from aiokafka import AIOKafkaConsumer
+from itertools import chain
 
 from radiofix.kafka.reader import decode_records, open_reader
 from radiofix.kafka.topics import ensure_topics
@@ -18,18 +17,18 @@ _PAUSE_S = 0.05
 
 
 @asynccontextmanager
-async def hearing(settings: Settings, recorder: Recorder) -> AsyncIterator[None]:
+async def reading_scans(settings: Settings, recorder: Recorder) -> AsyncIterator[None]:
     """Joins no group, so it takes nothing from the workers, and needs none to be running."""
+
+    async def read() -> None:
+        decoder = ScanDecoder()
+        while True:
+            records = list(chain(*(await consumer.getmany(timeout_ms=1000)).values()))
+            recorder.hear(decode_records(records, decoder).scans, now_ms())
+            await asyncio.sleep(_PAUSE_S)
+
     await ensure_topics(settings, [settings.scans_topic])
     async with open_reader(settings, settings.scans_topic) as consumer:
         await consumer.seek_to_end()
-        async with supervised(_listen(consumer, recorder)):
+        async with supervised(read()):
             yield
-
-
-async def _listen(consumer: AIOKafkaConsumer, recorder: Recorder) -> None:
-    decoder = ScanDecoder()
-    while True:
-        records = [record for batch in (await consumer.getmany(timeout_ms=1000)).values() for record in batch]
-        recorder.hear(decode_records(records, decoder).scans, now_ms())
-        await asyncio.sleep(_PAUSE_S)

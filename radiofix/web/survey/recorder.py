@@ -10,7 +10,7 @@ from radiofix.errors import RadiofixError
 from radiofix.signals.scans import Scans
 from radiofix.signals.survey import DEFAULT_FLOOR
 from radiofix.site.site import Site
-from radiofix.web.survey.journal import Journal, Row
+from radiofix.web.survey.journal import Journal, LabelledScan
 
 LONGEST_TAKE_S = 600
 _HEARD_FOR_MS = 60_000
@@ -33,13 +33,11 @@ def spot_on(site: Site, floor: str | None, x: float, y: float) -> Spot:
 
 
 @dataclass
-class Heard:
-    """A device that is scanning."""
-
+class ScanningDevice:
     at_ms: int
     aps: int
-    behind_ms: int  # its clock behind ours, judged by the scan that came through fastest
-    judged_ms: int
+    lag_ms: int  # its clock behind ours, from the scan with the least delay
+    lag_at_ms: int
 
 
 @dataclass
@@ -53,13 +51,15 @@ class Take:
     end: Spot | None
     end_ms: int
     scans: int = 0
-    waiting: list[tuple[int, Row]] = field(default_factory=list)  # with our time, until `end` is known
+    waiting: list[tuple[int, LabelledScan]] = field(
+        default_factory=list
+    )  # with our time, until `end` is known
 
 
 class Recorder:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self.heard: dict[str, Heard] = {}
+        self.heard: dict[str, ScanningDevice] = {}
         self._takes: deque[Take] = deque(maxlen=8)  # ended ones too, for scans that were on their way
         self._number = journal.takes[-1].number if journal.takes else 0
 
@@ -67,7 +67,6 @@ class Recorder:
         return self._takes[-1] if self._takes and now_ms < self._takes[-1].end_ms else None
 
     def stand(self, device: str, spot: Spot, seconds: float, now_ms: int) -> Take:
-        self.stop(now_ms)
         return self._begin(device, spot, spot, seconds, now_ms)
 
     def walk(self, device: str, spot: Spot, now_ms: int) -> Take:
@@ -75,7 +74,6 @@ class Recorder:
         leg = self.recording(now_ms)
         if leg and leg.end is None and (leg.device, leg.start.floor) == (device, spot.floor):
             self.arrive(spot, now_ms)
-        self.stop(now_ms)
         return self._begin(device, spot, None, LONGEST_TAKE_S, now_ms)
 
     def arrive(self, spot: Spot, now_ms: int) -> None:
@@ -105,20 +103,21 @@ class Recorder:
         }
         sizes = np.diff(scans.indptr).tolist()
         for device, time_ms, aps in zip(scans.device, scans.time_ms.tolist(), sizes, strict=True):
-            behind_ms = now_ms - time_ms
-            heard = self.heard.setdefault(device, Heard(now_ms, aps, behind_ms, now_ms))
+            lag_ms = now_ms - time_ms
+            heard = self.heard.setdefault(device, ScanningDevice(now_ms, aps, lag_ms, now_ms))
             heard.at_ms, heard.aps = now_ms, aps
-            if behind_ms < heard.behind_ms or now_ms - heard.judged_ms > _CLOCK_KEPT_MS:
-                heard.behind_ms, heard.judged_ms = behind_ms, now_ms
+            if lag_ms < heard.lag_ms or now_ms - heard.lag_at_ms > _CLOCK_KEPT_MS:
+                heard.lag_ms, heard.lag_at_ms = lag_ms, now_ms
         for take in self._takes:
             for index in np.flatnonzero(scans.device == take.device).tolist():
-                taken_ms = int(scans.time_ms[index]) + self.heard[take.device].behind_ms
+                taken_ms = int(scans.time_ms[index]) + self.heard[take.device].lag_ms
                 if sizes[index] and take.start_ms <= taken_ms < take.end_ms:
                     take.waiting.append((taken_ms, _row(take, scans, index)))
                     take.scans += 1
             self._save(take)
 
     def _begin(self, device: str, start: Spot, end: Spot | None, seconds: float, now_ms: int) -> Take:
+        self.stop(now_ms)
         self._number += 1
         self._takes.append(Take(self._number, device, start, now_ms, end, now_ms + round(seconds * 1000)))
         return self._takes[-1]
@@ -130,18 +129,18 @@ class Recorder:
             share = (taken_ms - take.start_ms) / max(take.end_ms - take.start_ms, 1)
             row.x = round(take.start.x + share * (take.end.x - take.start.x), 2)
             row.y = round(take.start.y + share * (take.end.y - take.start.y), 2)
-        # A straggler may not follow a later take into the file: undo cuts the file's end.
+        # A late scan is not written after a later take, because undo truncates the file.
         if not self.journal.takes or self.journal.takes[-1].number <= take.number:
             self.journal.append([row for _, row in take.waiting])
         take.waiting.clear()
 
 
-def _row(take: Take, scans: Scans, index: int) -> Row:
-    """At the take's start, until it is saved."""
+def _row(take: Take, scans: Scans, index: int) -> LabelledScan:
+    """Its place is the take's start until `_save` sets it."""
     readings = slice(scans.indptr[index], scans.indptr[index + 1])
     levels = zip(scans.ap[readings].tolist(), scans.rssi_dbm[readings].tolist(), strict=True)
     heading = float(scans.heading_deg[index])
-    return Row(
+    return LabelledScan(
         take.number,
         take.device,
         int(scans.time_ms[index]),

@@ -4,7 +4,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable
 from heapq import nsmallest
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -21,12 +21,18 @@ from radiofix.store.lookup import Names, searchable
 from radiofix.web.pages import PUBLIC, json_answer, map_application
 from radiofix.web.survey.coverage import coverage
 from radiofix.web.survey.journal import Journal
-from radiofix.web.survey.listener import hearing
+from radiofix.web.survey.listener import reading_scans
 from radiofix.web.survey.recorder import LONGEST_TAKE_S, Recorder, spot_on
 
-_MOST_DEVICES = 30  # offered to choose from
+_MAX_DEVICES = 30  # offered to choose from
 
 Label = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_BYTES)]
+
+
+class PageAddress(NamedTuple):
+    host: str
+    port: int
+    write_token: str
 
 
 class _Click(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,7 +63,7 @@ class _SurveyPage:
         now, names, heard = now_ms(), self._site.names, self._recorder.heard
         needle = searchable(request.query.get("search", ""))
         offered = nsmallest(
-            _MOST_DEVICES,
+            _MAX_DEVICES,
             (device for device in heard if needle in self._names.words(device)),
             key=lambda device: (device != request.query.get("device"), device not in names, device),
         )
@@ -73,13 +79,8 @@ class _SurveyPage:
                 "scans": dict(scans),
                 "heard": len(heard),
                 "devices": [
-                    {
-                        "device": id_,
-                        "name": names.get(id_),
-                        "aps": heard[id_].aps,
-                        "age_ms": now - heard[id_].at_ms,
-                    }
-                    for id_ in offered
+                    {"device": id_, "name": names.get(id_), "aps": each.aps, "age_ms": now - each.at_ms}
+                    for id_, each in zip(offered, map(heard.__getitem__, offered), strict=True)
                 ],
                 "recording": take
                 and {
@@ -131,21 +132,16 @@ class _SurveyPage:
 
 
 async def serve_survey(
-    settings: Settings,
-    site: Site,
-    journal: Journal,
-    host: str,
-    port: int,
-    token: str,
-    say: Callable[[str], None],
+    settings: Settings, site: Site, journal: Journal, say: Callable[[str], None], address: PageAddress
 ) -> None:
     """Serves the survey page until Ctrl-C."""
+    host, port, token = address
     made_up = "" if token or is_loopback(host) else secrets.token_hex(16)
     access = Access(write_token=token or made_up, public=PUBLIC)
     recorder = Recorder(journal)
     app = map_application(site, access, "survey.html")
     app.add_routes(_SurveyPage(recorder, site).routes())
-    async with hearing(settings, recorder), access.listening(app, host, port) as url:
+    async with reading_scans(settings, recorder), access.listening(app, host, port) as url:
         stop = stop_signal()
         say(f"Survey page: {url}/{made_up and f'#token={made_up}'}")
         say(f"Scans are saved to {journal.path} as they come. Ctrl-C ends the survey.")

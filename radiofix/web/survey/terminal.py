@@ -10,12 +10,12 @@ from radiofix.service.clock import now_ms
 from radiofix.service.tasks import stop_signal
 from radiofix.settings import Settings
 from radiofix.site.site import Site
-from radiofix.web.survey.coverage import ENOUGH, REACH_M, coverage
+from radiofix.web.survey.coverage import MIN_SAMPLES, RADIUS_M, coverage
 from radiofix.web.survey.journal import Journal
-from radiofix.web.survey.listener import hearing
+from radiofix.web.survey.listener import reading_scans
 from radiofix.web.survey.recorder import Recorder, Spot
 
-_STRAGGLERS_S = 1.0
+_LATE_SCANS_S = 1.0
 _THIN_UNDER = 0.5  # of a zone
 _MOST_NAMED = 8
 
@@ -31,7 +31,7 @@ async def record(
 ) -> int:
     """Stands at `start`, or walks to `end`, for `seconds` or until Enter. Returns the scans saved."""
     recorder, before = Recorder(journal), journal.scans
-    async with hearing(settings, recorder):
+    async with reading_scans(settings, recorder):
         interrupted = stop_signal()
         entered = _enter_key() if end and seconds is None else asyncio.Event()
         if end:
@@ -53,7 +53,7 @@ async def record(
         if end:
             recorder.arrive(end, now_ms())
         recorder.stop(now_ms())
-        await asyncio.sleep(_STRAGGLERS_S)
+        await asyncio.sleep(_LATE_SCANS_S)
     if journal.scans == before:
         others = ", ".join(map(ascii, sorted(recorder.heard.keys() - {device})[:_MOST_NAMED]))
         advice = f"Among the devices heard: {others}." if others else "`radiofix doctor` may say why."
@@ -76,7 +76,7 @@ def _enter_key() -> asyncio.Event:
 
 
 def describe_coverage(journal: Journal, site: Site) -> Iterator[str]:
-    yield f"{journal.path}: {journal.scans} scans. Covered means {ENOUGH} samples within {REACH_M:g} m."
+    yield f"{journal.path}: {journal.scans} scans. Covered means {MIN_SAMPLES} samples within {RADIUS_M:g} m."
     for floor in dict.fromkeys([*site.floors, *(take.floor for take in journal.takes)]):
         if not any(take.floor == floor for take in journal.takes):
             yield f"Floor {floor}: not surveyed."
