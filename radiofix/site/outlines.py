@@ -11,18 +11,18 @@ from shapely.geometry import shape
 
 from radiofix.errors import RadiofixError
 from radiofix.site.placement import Placement
-from radiofix.site.schema import at
+from radiofix.site.schema import error_context
 
 Outline: TypeAlias = shapely.Polygon | shapely.MultiPolygon
 
-# Nothing drawn in metres is this small, and no building drawn in degrees is larger.
+# An outline narrower than this is in degrees: no zone in metres is so small, and no building so large.
 _DEGREES_UNDER = 0.05
 _AREAS = ("Polygon", "MultiPolygon")
 
 
-def read_outlines(path: Path, earth: Placement | None) -> Iterator[tuple[str, Outline]]:
-    """Each named area of a GeoJSON file. Points, lines and unnamed areas are the drawing, not zones."""
-    with at(path):
+def read_geojson(path: Path, earth: Placement | None) -> Iterator[tuple[str, Outline]]:
+    """Each named area of a GeoJSON file. Points, lines and unnamed areas are skipped."""
+    with error_context(path):
         document = msgspec.json.decode(path.read_text(encoding="utf-8-sig"))
         features = document.get("features", [document]) if isinstance(document, dict) else document
         found = False
@@ -30,8 +30,8 @@ def read_outlines(path: Path, earth: Placement | None) -> Iterator[tuple[str, Ou
             properties = {key.strip().lower(): value for key, value in (feature.properties or {}).items()}
             name = "" if properties.get("name") is None else str(properties["name"]).strip()
             if name and feature.geometry and feature.geometry.get("type") in _AREAS:
-                with at(f"feature {number} ({name})"):
-                    yield name, outline(feature.geometry, earth)
+                with error_context(f"feature {number} ({name})"):
+                    yield name, parse_outline(feature.geometry, earth)
                 found = True
         if not found:
             raise RadiofixError("no feature is a Polygon or MultiPolygon with a `name` among its properties")
@@ -42,7 +42,7 @@ class _Feature(msgspec.Struct):
     properties: dict[str, Any] | None = None
 
 
-def outline(drawn: Any, earth: Placement | None) -> Outline:
+def parse_outline(drawn: Any, earth: Placement | None) -> Outline:
     """From a GeoJSON geometry or a list of corners, in metres or (longitude first) in degrees."""
     geometry = drawn if isinstance(drawn, dict) else {"type": "Polygon", "coordinates": [drawn]}
     if geometry.get("type") not in _AREAS:

@@ -63,7 +63,7 @@ class SiteEntry(Struct, frozen=True):
 
 
 @contextmanager
-def at(place: object) -> Iterator[None]:
+def error_context(place: object) -> Iterator[None]:
     """Puts the place in front of any error raised inside."""
     try:
         yield
@@ -77,28 +77,27 @@ def at(place: object) -> Iterator[None]:
         raise RadiofixError(f"{place}: {error.strerror}") from None
 
 
-def checked(table: Any, shape: type[Entry]) -> Entry:
-    """A table as `shape`. A misspelt key is refused, since ignoring it would silently move a plan."""
+def validate(table: Any, schema: type[Entry]) -> Entry:
+    """A table as `schema`. A misspelt key is refused, since ignoring it would silently move a plan."""
+    known = schema.__struct_fields__
     if not isinstance(table, dict):
-        raise RadiofixError(f"expected a table with keys among {', '.join(shape.__struct_fields__)}")
+        raise RadiofixError(f"expected a table with keys among {', '.join(known)}")
     for key in table:
-        if key not in shape.__struct_fields__:
-            guess = get_close_matches(key.lower(), shape.__struct_fields__, n=1)
-            advice = f"did you mean `{guess[0]}`?" if guess else f"use {', '.join(shape.__struct_fields__)}"
+        if key not in known:
+            guess = get_close_matches(key.lower(), known, n=1)
+            advice = f"did you mean `{guess[0]}`?" if guess else f"use {', '.join(known)}"
             raise RadiofixError(f"unknown key `{key}`; {advice}")
-    return msgspec.convert(table, shape, strict=False)
+    return msgspec.convert(table, schema, strict=False)
 
 
 def parse_site(path: Path) -> SiteEntry:
-    with at(path):
+    with error_context(path):
         table = _parse_toml(path.read_text(encoding="utf-8-sig"))
         if "version" not in table:
             raise RadiofixError(f"start the file with the line `version = {VERSION}`")
-        if str(table["version"]) != str(VERSION):
-            raise RadiofixError(
-                f"this radiofix reads site files of version {VERSION}, not {table['version']}"
-            )
-        return checked(table, SiteEntry)
+        if (version := str(table["version"])) != str(VERSION):
+            raise RadiofixError(f"this radiofix reads site files of version {VERSION}, not {version}")
+        return validate(table, SiteEntry)
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
@@ -112,7 +111,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
         raise RadiofixError(f"not valid TOML: {error}: {line[:120]!a}{advice}") from None
 
 
-def by_id(table: Mapping[str, Any], canonical: Callable[[str], str]) -> dict[str, Any]:
+def canonical_keys(table: Mapping[str, Any], canonical: Callable[[str], str]) -> dict[str, Any]:
     """The same table under canonical keys, none of them empty, too long or given twice."""
     entries: dict[str, Any] = {}
     for spelling, entry in table.items():
@@ -127,9 +126,9 @@ def by_id(table: Mapping[str, Any], canonical: Callable[[str], str]) -> dict[str
 
 def device_names(site: SiteEntry) -> dict[str, str]:
     """Canonical device id to name."""
-    with at("[devices]"):
+    with error_context("[devices]"):
         names = {}
-        for device, name in by_id(site.devices, device_id).items():
+        for device, name in canonical_keys(site.devices, device_id).items():
             if type(name) not in (str, int) or not str(name).strip():
                 raise RadiofixError(f'write the line for `{device}` as "id" = "name", with both in quotes')
             if _is_mac(str(name)) and not _is_mac(device):
@@ -145,5 +144,5 @@ def _is_mac(text: str) -> bool:
 def read_names(path: Path) -> dict[str, str]:
     """Only the device names of a site file."""
     site = parse_site(path)
-    with at(path):
+    with error_context(path):
         return device_names(site)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,18 @@ from radiofix.errors import RadiofixError
 from radiofix.signals.geo import GeoFrame
 from radiofix.signals.ids import ap_id
 from radiofix.signals.survey import DEFAULT_FLOOR
-from radiofix.site.outlines import Outline, outline, read_outlines
+from radiofix.site.outlines import Outline, parse_outline, read_geojson
 from radiofix.site.placement import Placement
 from radiofix.site.schema import (
     ApEntry,
     BuildingEntry,
     EarthEntry,
     FloorEntry,
-    at,
-    by_id,
-    checked,
+    canonical_keys,
     device_names,
+    error_context,
     parse_site,
+    validate,
 )
 
 PLAN_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".svg")
@@ -80,22 +81,22 @@ def read_site(path: str | Path | None) -> Site:
         return Site()
     path = Path(path)
     entry = parse_site(path)
-    with at(path):
+    with error_context(path):
         buildings = {}
-        for key, table in by_id(entry.buildings, str.strip).items():
-            with at(f"building {key}"):
-                buildings[key] = checked(table, BuildingEntry)
+        for key, table in canonical_keys(entry.buildings, str.strip).items():
+            with error_context(f"building {key}"):
+                buildings[key] = validate(table, BuildingEntry)
         floors: dict[str, Floor] = {}
         zones: list[Zone] = []
-        for label, table in by_id(entry.floors, str.strip).items():
-            with at(f"floor {label}"):
-                typed = checked(table, FloorEntry)
-                floors[label] = _floor(label, typed, buildings, path.parent)
-                zones += _zones(floors[label], typed, path.parent)
+        for label, table in canonical_keys(entry.floors, str.strip).items():
+            with error_context(f"floor {label}"):
+                floor = validate(table, FloorEntry)
+                floors[label] = _floor(label, floor, buildings, path.parent)
+                zones += _zones(floors[label], floor, path.parent)
         for key in buildings.keys() - {label.rpartition("/")[0] for label in floors}:
             raise RadiofixError(f'building {key} has no floor; label its floors like [floors."{key}/1"]')
-        with at("[aps]"):
-            aps = {ap: _ap(ap, table, floors) for ap, table in by_id(entry.aps, ap_id).items()}
+        with error_context("[aps]"):
+            aps = {ap: _ap(ap, table, floors) for ap, table in canonical_keys(entry.aps, ap_id).items()}
         return Site(str(entry.name), floors, tuple(zones), device_names(entry), aps)
 
 
@@ -105,8 +106,8 @@ def _floor(label: str, entry: FloorEntry, buildings: Mapping[str, BuildingEntry]
     y_down = entry.y == "down"
     earth = None
     if (table := building.earth if entry.earth is None else entry.earth) is not None:
-        with at("earth"):
-            place = checked(table, EarthEntry)
+        with error_context("earth"):
+            place = validate(table, EarthEntry)
         earth = Placement(GeoFrame(place.lat, place.lon), place.bearing, y_down)
     name = level if entry.name is None else str(entry.name)
     return Floor(label, name, str(building.name or key), _plan(entry, folder), y_down, earth)
@@ -115,7 +116,7 @@ def _floor(label: str, entry: FloorEntry, buildings: Mapping[str, BuildingEntry]
 def _plan(entry: FloorEntry, folder: Path) -> Plan | None:
     if entry.plan is None:
         return None
-    image = _beside(folder, entry.plan)
+    image = _resolve(folder, entry.plan)
     if image.suffix.lower() not in PLAN_SUFFIXES:
         raise RadiofixError(f"the plan `{entry.plan}` must be an image: {', '.join(PLAN_SUFFIXES)}")
     if (entry.width_m is None) == (entry.metres_per_pixel is None):
@@ -126,21 +127,18 @@ def _plan(entry: FloorEntry, folder: Path) -> Plan | None:
 def _zones(floor: Floor, entry: FloorEntry, folder: Path) -> list[Zone]:
     """Outlines that share a name, such as a floor's several lifts, are one zone."""
     parts: defaultdict[str, list[Outline]] = defaultdict(list)
-    for name, drawn in by_id(entry.zones, str.strip).items():
-        with at(f"zone {name}"):
-            parts[name].append(outline(drawn, floor.earth))
+    for name, drawn in canonical_keys(entry.zones, str.strip).items():
+        with error_context(f"zone {name}"):
+            parts[name].append(parse_outline(drawn, floor.earth))
     if entry.zones_file is not None:
-        for name, area in read_outlines(_beside(folder, entry.zones_file), floor.earth):
+        for name, area in read_geojson(_resolve(folder, entry.zones_file), floor.earth):
             parts[name].append(area)
-    return [
-        Zone(name, floor.label, shapely.union_all(areas) if len(areas) > 1 else areas[0])
-        for name, areas in parts.items()
-    ]
+    return [Zone(name, floor.label, reduce(shapely.union, areas)) for name, areas in parts.items()]
 
 
 def _ap(ap: str, table: Any, floors: Mapping[str, Floor]) -> Ap:
-    with at(ap):
-        entry = checked({"name": table} if isinstance(table, str) else table, ApEntry)
+    with error_context(ap):
+        entry = validate({"name": table} if isinstance(table, str) else table, ApEntry)
         if (entry.x is None) != (entry.y is None):
             raise RadiofixError("give both `x` and `y`, or neither")
         xy = None if entry.x is None or entry.y is None else (entry.x, entry.y)
@@ -152,7 +150,7 @@ def _ap(ap: str, table: Any, floors: Mapping[str, Floor]) -> Ap:
         return Ap(ap, str(entry.name or ap).strip(), floor, xy, entry.z)
 
 
-def _beside(folder: Path, typed: str) -> Path:
+def _resolve(folder: Path, typed: str) -> Path:
     if not typed.isprintable():  # TOML reads the \n of "plans\new.png" as a line break
         raise RadiofixError(f"write the path {typed!r} with / between folders")
     return folder / typed.strip().replace("\\", "/")
