@@ -6,14 +6,13 @@ import signal
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
 from radiofix.cli.options import EXISTING, site_option, with_settings
 from radiofix.errors import RadiofixError
-from radiofix.settings import Settings, variable
+from radiofix.settings import variable
 
 _THREAD_POOLS = (
     "OMP_NUM_THREADS",
@@ -76,15 +75,7 @@ def worker(processes: int, metrics_port: int | None, **options: Any) -> None:
         sys.exit(run_together([partial(_work_as_child, metrics_port=port, **options) for port in ports]))
 
 
-def _work(
-    folder: Path,
-    settings: Settings,
-    silence: float,
-    max_devices: int,
-    verbose: bool,
-    label: str = "",
-    **options: Any,
-) -> None:
+def _work(silence: float, max_devices: int, verbose: bool, label: str = "", **options: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the worker has something to finish
     logging.basicConfig(format=f"%(asctime)s %(levelname)s {label}%(message)s", level=logging.WARNING)
     logging.getLogger("radiofix").setLevel(logging.INFO)
@@ -93,10 +84,10 @@ def _work(
         logging.getLogger(library).setLevel(logging.INFO if verbose else logging.CRITICAL)
 
     from radiofix.engine.engine import Limits
-    from radiofix.stream.worker import Job, run
+    from radiofix.stream.worker import WorkerConfig, run
 
     limits = Limits(silence_ms=round(1000 * silence), most_devices=max_devices)
-    run(Job(folder, settings, limits=limits, **options))
+    run(WorkerConfig(limits=limits, **options))
 
 
 def _work_as_child(**options: Any) -> None:

@@ -11,7 +11,7 @@ from radiofix.models.folder import from_files, load_model
 from radiofix.models.model import Model
 from radiofix.settings import Settings
 from radiofix.store.connection import open_redis_async
-from radiofix.store.releases import Registry
+from radiofix.store.releases import open_release_store
 
 
 async def examine(settings: Settings, folder: Path | None, seconds: float) -> AsyncIterator[Finding]:
@@ -43,17 +43,14 @@ async def examine(settings: Settings, folder: Path | None, seconds: float) -> As
 
 
 async def _published(settings: Settings) -> Model | None:
-    async with open_redis_async(settings) as redis:
-        registry = Registry(redis, settings)
-        release = (await registry.read()).current
-        return from_files(await registry.files(release.id), release.folder) if release else None
+    async with open_release_store(settings) as store:
+        release = (await store.read()).current
+        return from_files(await store.files(release.id), release.folder) if release else None
 
 
 def _describe(model: Model) -> Finding:
-    found = (
-        f"{model.kind} model {model.id}, with {counted(len(model.aps), 'AP')} on floors "
-        f"{some(list(model.floors), 8)}."
-    )
+    aps, floors = counted(len(model.aps), "AP"), some(list(model.floors), 8)
+    found = f"{model.kind} model {model.id}, with {aps} on floors {floors}."
     if model.rough:
         remedy = "Take a survey with `radiofix survey`, and train again with it."
         return Finding("warning", "model", f"{found} It is rough: it rests on AP positions.", remedy)

@@ -2,9 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+Level = Literal["ok", "warning", "problem"]  # a problem loses or spoils fixes now
+
 
 class Finding(NamedTuple):
-    level: Literal["ok", "warning", "problem"]  # a problem loses or spoils fixes now
+    level: Level
     subject: str
     found: str
     remedy: str = ""

@@ -14,6 +14,7 @@ from radiofix.doctor.sampling import Sample, sample_topic
 from radiofix.doctor.traffic import reject_findings, report_findings, scan_findings
 from radiofix.errors import RadiofixError
 from radiofix.kafka.connection import open_admin
+from radiofix.kafka.topics import worker_topics
 from radiofix.models.model import Model
 from radiofix.settings import Settings
 
@@ -41,11 +42,7 @@ async def _examine(
     brokers = [f"{each['host']}:{each['port']}" for each in (await admin.describe_cluster())["brokers"]]
     yield Finding("ok", "Kafka", f"{counted(len(brokers), 'broker')}: {some(brokers)}.")
 
-    needed = list(
-        filter(
-            None, (settings.scans_topic, settings.events_topic, settings.rejects_topic, settings.fixes_topic)
-        )
-    )
+    needed = worker_topics(settings)
     # Asking for a topic by name would let the broker create it.
     listed = set(await admin.list_topics())
     present = sorted(listed & {*needed, settings.reports_topic})
@@ -63,11 +60,10 @@ async def _examine(
     )
     findings: list[Finding] = []
     if scans:
-        findings.append(_flow(settings.scans_topic, "scans", scans, seconds))
+        findings.append(_activity(settings.scans_topic, "scans", scans, seconds))
         findings += scan_findings(scans, model) if scans.records else ()
     if reports and reports.records:
-        findings.append(_flow(settings.reports_topic, "reports", reports, seconds))
-        findings += report_findings(reports)
+        findings += _activity(settings.reports_topic, "reports", reports, seconds), *report_findings(reports)
     if rejects and rejects.age_s < seconds:
         findings += reject_findings(rejects, settings.rejects_topic)
     for finding in findings:
@@ -101,29 +97,24 @@ async def _members(admin: AIOKafkaAdminClient, group: str) -> list[Any]:
 
 def _topic_findings(needed: list[str], topics: dict[str, list[Any]], brokers: int) -> Iterator[Finding]:
     if missing := [topic for topic in needed if topic not in topics]:
+        remedy = "Start `radiofix worker`, which creates them where it may, or check their names."
         yield Finding(
-            "problem",
-            "topics",
-            f"Missing, or hidden from this user: {', '.join(missing)}.",
-            "Start `radiofix worker`, which creates them where it may, or check their names.",
+            "problem", "topics", f"Missing, or hidden from this user: {', '.join(missing)}.", remedy
         )
     else:
-        yield Finding(
-            "ok", "topics", f"All there; {needed[0]} has {counted(len(topics[needed[0]]), 'partition')}."
-        )
+        found = f"All there; {needed[0]} has {counted(len(topics[needed[0]]), 'partition')}."
+        yield Finding("ok", "topics", found)
     for topic, partitions in topics.items():
         if leaderless := sum(each["leader"] < 0 for each in partitions):
-            yield Finding(
-                "problem", "topics", f"{topic} has {counted(leaderless, 'partition')} with no leader.", _DOWN
-            )
+            found = f"{topic} has {counted(leaderless, 'partition')} with no leader."
+            yield Finding("problem", "topics", found, _DOWN)
         elif brokers > 1 and min(len(each["isr"]) for each in partitions) < 2:
             found = f"{topic} has partitions on one broker only, whose loss would stop them."
-            yield Finding(
-                "warning", "topics", found, "Raise its replication factor, or bring its replicas back."
-            )
+            remedy = "Raise its replication factor, or bring its replicas back."
+            yield Finding("warning", "topics", found, remedy)
 
 
-def _flow(topic: str, subject: str, sample: Sample, seconds: float) -> Finding:
+def _activity(topic: str, subject: str, sample: Sample, seconds: float) -> Finding:
     remedy = (
         "Start the senders, and check that they write to this topic. `radiofix simulate` sends made-up scans."
     )
@@ -166,7 +157,7 @@ async def _readers(
 
 
 def _arrived_lately(sample: Sample) -> float:
-    """So many messages may have been handled, and only not yet committed."""
+    """How many messages came in the last `_MOST_LAG_S`. A lag under that is normal."""
     ages_s = np.array([-(record.timestamp or 0) / 1000 for record in sample.records] or [0.0])
     ages_s += sample.age_s - ages_s.min()
     sampled_s = max(np.ptp(ages_s), 1.0)  # a busy topic's sample covers only a moment

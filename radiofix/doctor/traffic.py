@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from radiofix.doctor.findings import Finding, counted, some
+from radiofix.doctor.findings import Finding, Level, counted, some
 from radiofix.doctor.sampling import Sample
 from radiofix.kafka.reader import decode_records
 from radiofix.models.model import Model
@@ -137,17 +137,14 @@ def _model_findings(scans: Scans, model: Model) -> Iterator[Finding]:
     if share >= 0.7:
         yield Finding("ok", "APs", found)
     else:
-        strangers = [
-            scans.aps[count + n] for n in np.argsort(-readings[count:], kind="stable")[: heard - known]
-        ]
-        found += f" Most heard among the rest: {some(strangers)}."
+        unknown = count + np.argsort(-readings[count:], kind="stable")[: heard - known]
+        found += f" Most heard among the rest: {some([scans.aps[n] for n in unknown])}."
         wrong_model = (
             f"The model's APs are named like {model.aps[0]}. Use this site's model, with the same ids in "
             "the survey as in the scans. Tags and phones each need their own topic and model."
         )
-        yield Finding(
-            "problem" if share < 0.3 else "warning", "APs", found, _RETRAIN if known else wrong_model
-        )
+        level: Level = "problem" if share < 0.3 else "warning"
+        yield Finding(level, "APs", found, _RETRAIN if known else wrong_model)
 
     usable = scans.keeping(scans.ap < count)
     unplaced = np.count_nonzero((np.diff(usable.indptr) == 0) & (np.diff(scans.indptr) > 0)) / len(scans)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, ConsumerRecord
 from aiokafka.errors import MessageSizeTooLargeError
 
 from radiofix.kafka.producer import send_all
+from radiofix.signals.wire import Reject
 
 _LARGEST_BYTES = 1_000_000  # with Kafka's framing, under its default limit of 1 MiB
 _KEPT_BYTES = 64 << 10  # of a message that does not fit; JSON's escapes can make it six times as long
@@ -44,6 +45,15 @@ class Refused:
             }
         )
         return encoded if len(encoded) <= _LARGEST_BYTES else self.as_json(_KEPT_BYTES)
+
+
+def refused_records(records: Sequence[ConsumerRecord], rejects: Sequence[Reject]) -> list[Refused]:
+    """The records that a decoder rejected, in their order."""
+    sources = ((records[row], reason, detail) for row, reason, detail in sorted(rejects))
+    return [
+        Refused(reason, detail, r.value or b"", r.topic, r.partition, r.offset)
+        for r, reason, detail in sources
+    ]
 
 
 async def send_rejects(producer: AIOKafkaProducer, topic: str, refused: Sequence[Refused]) -> None:

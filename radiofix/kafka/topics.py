@@ -4,11 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import (
-    KafkaError,
-    TopicAlreadyExistsError,
-    for_code,
-)
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
 from radiofix.errors import RadiofixError
 from radiofix.kafka.connection import open_admin
@@ -16,6 +12,12 @@ from radiofix.settings import Settings
 
 PARTITIONS = 12  # of a topic that we create: it divides evenly among 1, 2, 3, 4, 6 or 12 workers
 _TOPIC_WAITS_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+
+
+def worker_topics(settings: Settings) -> list[str]:
+    """The scans topic, then those that the worker writes to."""
+    topics = settings.scans_topic, settings.events_topic, settings.rejects_topic, settings.fixes_topic
+    return list(filter(None, topics))
 
 
 async def ensure_topics(settings: Settings, topics: Iterable[str], partitions: int = PARTITIONS) -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any, Self
 
 import msgspec
@@ -51,7 +52,7 @@ class Serving(msgspec.Struct):
     refusal: str  # why it does not serve the current release
 
 
-class Registry:
+class ReleaseStore:
     def __init__(self, redis: Redis, settings: Settings) -> None:
         self._redis: Any = redis  # its types allow for replies as text, which ours never are
         self._keys, self._group = Keys(settings.redis_prefix), settings.group
@@ -133,24 +134,18 @@ class Registry:
         entries = await self.serving.read()
         return {name: msgspec.json.decode(entry.content, type=Serving) for name, entry in entries.items()}
 
-    async def answers_to(self, releases: Releases, wait_s: float) -> dict[str, Serving]:
+    async def wait_for_workers(self, releases: Releases, wait_s: float) -> dict[str, Serving]:
         """The workers, once each has acted on this change, or when the time is up."""
         deadline = time.monotonic() + wait_s
         while True:
             workers = await self.workers()
-            if (
-                all(each.seen_ms >= releases.changed_ms for each in workers.values())
-                or time.monotonic() > deadline
-            ):
+            all_acted = all(each.seen_ms >= releases.changed_ms for each in workers.values())
+            if all_acted or time.monotonic() > deadline:
                 return workers
             await asyncio.sleep(0.1)
 
 
-def with_registry(settings: Settings, act: Callable[[Registry], Awaitable[None]]) -> None:
-    """For a command, which has no event loop of its own."""
-
-    async def connected() -> None:
-        async with open_redis_async(settings) as redis:
-            await act(Registry(redis, settings))
-
-    asyncio.run(connected())
+@asynccontextmanager
+async def open_release_store(settings: Settings) -> AsyncIterator[ReleaseStore]:
+    async with open_redis_async(settings) as redis:
+        yield ReleaseStore(redis, settings)

@@ -112,7 +112,7 @@ class Writer:
         return {device.decode(): int(at_ms) for device, at_ms in await self._retry(read)}
 
     async def write(
-        self, parts: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
+        self, writes: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
     ) -> WriteResult:
         plan = self._fixed_plan | {
             "forgotten_ms": str(forgotten_ms),
@@ -122,33 +122,27 @@ class Writer:
             "partitions": [
                 {
                     "number": number,
-                    "version": part.before.version,
-                    "progress": msgspec.json.encode(part.after or part.before).decode(),
-                    "changed": part.after is not None,
-                    "kept": len(part.kept),
-                    "deleted": len(part.deleted),
+                    "version": write.before.version,
+                    "progress": msgspec.json.encode(write.after or write.before).decode(),
+                    "changed": write.after is not None,
+                    "kept": len(write.kept),
+                    "deleted": len(write.deleted),
                 }
-                for number, part in parts.items()
+                for number, write in writes.items()
             ],
         }
         prefix = self._keys.position("")
-        keys = [*self._fixed_keys, *map(self._state, parts), *(prefix + device for device in fixes.devices)]
-        command = [
-            b"EVALSHA",
-            _SCRIPT_SHA,
-            b"%d" % len(keys),
-            *map(str.encode, keys),
-            msgspec.json.encode(plan),
-        ]
+        keys = [*self._fixed_keys, *map(self._state, writes), *(prefix + device for device in fixes.devices)]
+        command = [b"EVALSHA", _SCRIPT_SHA, b"%d" % len(keys), *map(str.encode, keys)]
+        command.append(msgspec.json.encode(plan))
         command += fixes.messages
-        for part in parts.values():
-            command += _in_turn(list(map(str.encode, part.kept)), part.snapshots)
-            command += map(str.encode, part.deleted)
+        for write in writes.values():
+            command += _interleave(list(map(str.encode, write.kept)), write.snapshots)
+            command += map(str.encode, write.deleted)
         packed = _pack(command)
         verdict, *counts = await self._retry(lambda: self._run(packed))
-        return (
-            WriteResult(verdict.decode(), counts[0], counts[1:]) if counts else WriteResult(verdict.decode())
-        )
+        overtaken, *emptied = counts or [0]
+        return WriteResult(verdict.decode(), overtaken, emptied)
 
     def _shortened_ttls_ms(self, ages_ms: Sequence[int]) -> list[str]:
         """A backlog must not keep devices on the map that left long ago. Empty if no scan is old."""
@@ -180,15 +174,17 @@ class Writer:
 
 def _pack(command: list[bytes]) -> bytes:
     """In Redis's protocol. The packers of redis-py and hiredis would cost more than the rest of a write."""
-    return b"".join([b"*%d" % len(command), *_in_turn(map(_heading, map(len, command)), command), b"\r\n"])
+    return b"".join(
+        [b"*%d" % len(command), *_interleave(map(_bulk_header, map(len, command)), command), b"\r\n"]
+    )
 
 
 @lru_cache(1 << 14)
-def _heading(size: int) -> bytes:
+def _bulk_header(size: int) -> bytes:
     return b"\r\n$%d\r\n" % size
 
 
-def _in_turn(first: Iterable[bytes], second: list[bytes]) -> list[bytes]:
+def _interleave(first: Iterable[bytes], second: list[bytes]) -> list[bytes]:
     both = second + second
     both[::2], both[1::2] = first, second
     return both

@@ -1,12 +1,10 @@
 """AP health over all workers: each stores its tally, adds up everyone's, and stores the findings."""
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import get_args
 
 import msgspec
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 from redis.asyncio import Redis
 
 from radiofix.engine.fixes import Fixes
@@ -15,14 +13,15 @@ from radiofix.settings import Settings
 from radiofix.signals.scans import Scans
 from radiofix.site.site import Site
 from radiofix.store.ap_health import findings, tallies
+from radiofix.stream.metrics import Metrics
 from radiofix.upkeep.health.findings import Ailing, Problem
 from radiofix.upkeep.health.monitor import Health
 
 MOST_LABELLED = 20
 
 
-class ApWatch:
-    """One worker's watch over the APs of one model."""
+class ApMonitor:
+    """One worker's share of AP health, for one model."""
 
     def __init__(self, model: Model, site: Site | None = None) -> None:
         self._health, self._model, self._worker = Health(model, site), model.id, uuid.uuid4().hex
@@ -42,25 +41,17 @@ class ApWatch:
         await findings(redis, settings).put(settings.group, self._model, msgspec.json.encode(self.ailing))
 
 
-class ApMetrics(Collector):
+def add_ap_gauges(metrics: Metrics, ailing: Callable[[], list[Ailing]]) -> None:
     """Every worker of a group exports the same findings, so queries take the `max`."""
 
-    def __init__(self, watch: Callable[[], ApWatch | None]) -> None:
-        self._watch = watch
+    def by_problem() -> dict[str, list[Ailing]]:
+        return {kind: [each for each in ailing() if each.problem == kind] for kind in get_args(Problem)}
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        watch = self._watch()
-        counts = GaugeMetricFamily(
-            "radiofix_aps_ailing", "APs that are silent, shifted or new.", labels=["problem"]
-        )
-        named = GaugeMetricFamily(
-            "radiofix_ap_ailing",
-            f"The worst {MOST_LABELLED} APs of each problem.",
-            labels=["ap", "name", "problem"],
-        )
-        for problem in get_args(Problem):
-            found = [each for each in (watch.ailing if watch else ()) if each.problem == problem]
-            counts.add_metric([problem], len(found))
-            for each in found[:MOST_LABELLED]:
-                named.add_metric([each.ap, each.name, problem], 1)
-        yield from (counts, named)
+    def counts() -> dict[tuple[str, ...], int]:
+        return {(problem,): len(aps) for problem, aps in by_problem().items()}
+
+    def worst() -> dict[tuple[str, ...], int]:
+        return {(a.ap, a.name, a.problem): 1 for aps in by_problem().values() for a in aps[:MOST_LABELLED]}
+
+    metrics.gauges("aps_ailing", "APs that are silent, shifted or new.", ["problem"], counts)
+    metrics.gauges("ap_ailing", "The worst APs of each problem.", ["ap", "name", "problem"], worst)

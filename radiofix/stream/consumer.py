@@ -49,7 +49,7 @@ class Assignment:
     done: dict[int, int] = field(default_factory=dict)  # the next offset to process
     committed: dict[int, tuple[int, str]] = field(default_factory=dict)
     lag: dict[int, int] = field(default_factory=dict)
-    caught_up_ms: dict[int, int] = field(default_factory=dict)  # all that Kafka had then is processed
+    caught_up_ms: dict[int, int] = field(default_factory=dict)  # when it last had no backlog
 
 
 @dataclass(eq=False)
@@ -69,12 +69,11 @@ class GroupConsumer:
         settings: Settings,
         status: Status,
         idle_wait_ms: int = IDLE_WAIT_MS,
-        note: Callable[[], str] = str,
+        commit_metadata: Callable[[], str] = str,
     ) -> None:
-        """`note` gives a text to go with each commit."""
         self.topic, self.group = settings.scans_topic, settings.group
         self.assignment = Assignment(frozenset(), revoked=True)
-        self._note = note
+        self._commit_metadata = commit_metadata
         self._settings, self._status, self._idle_wait_ms = settings, status, idle_wait_ms
         self._kafka: Any = None
         self._in_flight: Fetch | None = None
@@ -131,9 +130,7 @@ class GroupConsumer:
         if not fetch.finished:
             return
         self._in_flight = None
-        fetch.assignment.done |= {
-            partition: records[-1].offset + 1 for partition, records in fetch.records.items()
-        }
+        fetch.assignment.done |= {p: records[-1].offset + 1 for p, records in fetch.records.items()}
         if count := sum(map(len, fetch.records.values())):
             self._moved_at = time.monotonic()
             affordable = int(count * _BATCH_S / (self._moved_at - self._fetched_at + 1e-6))
@@ -150,21 +147,17 @@ class GroupConsumer:
         fetcher._fetch_max_wait_ms = _LINGER_MS if lingering else self._idle_wait_ms
 
     async def commit(self) -> None:
-        """A commit that fails costs only a second look at records whose progress Redis has."""
-        assignment, note = self.assignment, self._note()
-        fresh = {
-            p: (offset, note)
-            for p, offset in assignment.done.items()
-            if assignment.committed.get(p) != (offset, note)
-        }
-        if fresh:
+        """A failed commit is harmless: the records are read again, and skipped by the offsets in Redis."""
+        assignment, metadata = self.assignment, self._commit_metadata()
+        due = {p: (offset, metadata) for p, offset in assignment.done.items()}
+        if fresh := dict(due.items() - assignment.committed.items()):
             offsets = {TopicPartition(self.topic, number): commit for number, commit in fresh.items()}
             with suppress(KafkaError, TimeoutError):
                 async with asyncio.timeout(_ANSWER_S):
                     await self._kafka.commit(offsets)
                 assignment.committed |= fresh
 
-    async def watch(self) -> NoReturn:
+    async def watchdog(self) -> NoReturn:
         """Measures lag for ever. Raises when the worker would otherwise live on without working."""
         before: tuple[Assignment, int, dict[int, int]] | None = None
         while True:
@@ -181,7 +174,7 @@ class GroupConsumer:
                 self._status.down("kafka", "reading", trouble)
             else:
                 self._status.up("kafka", "reading")
-                # In steady traffic the newest end is always ahead, but the one before has been passed.
+                # In steady traffic the end offset keeps moving, so also compare with the previous one.
                 for sampled, at_ms, offsets in filter(None, (before, (assignment, asked_ms, ends))):
                     if sampled is assignment:
                         assignment.caught_up_ms |= {
@@ -219,9 +212,8 @@ class GroupConsumer:
         if held_up := now - self._fetched_at > 2 * TICK_S:
             self._linger(False)
         limit_s = _STALL_S if self._status.working else _JOINING_S
-        if not all(map(self._status.is_up, DEPENDENCIES)) or not (
-            held_up or any(self.assignment.lag.values())
-        ):
+        has_work = held_up or any(self.assignment.lag.values())
+        if not (has_work and all(map(self._status.is_up, DEPENDENCIES))):
             self._moved_at = now
         elif now - self._moved_at > limit_s:
             raise RadiofixError(

@@ -1,6 +1,6 @@
 """Faust with one event per fetch. Every use of Faust's private names is here, under contract tests.
 
-Faust spends four tasks on each message, so a whole fetch rides through it as one. Faust keeps the agent's
+Faust spends four tasks on each message, so it gets a whole fetch as one message. Faust keeps the agent's
 stream, the flow across rebalances, the commit timer and the shutdown. Its consumer thread is left out:
 aiokafka runs on the agent's loop, which spares each batch the handovers between threads.
 """
@@ -23,8 +23,8 @@ from radiofix.stream.consumer import TICK_S, Fetch, GroupConsumer
 
 AgentFunction = Callable[[AsyncIterable[Fetch]], Awaitable[None]]
 
-# Fetches ride on a partition of their own, which is always assigned: a spare worker has ticks too.
-_CARRIER = -1
+# Faust sees fetches as messages of this made-up partition. It is always assigned, so spares get ticks too.
+_FETCH_PARTITION = -1
 _FAUST_LOG = logging.getLogger("faust")
 _GRACE_S = 3.0  # how long a rebalance or a shutdown waits for the batch in hand
 
@@ -54,7 +54,7 @@ def _build_app(member: GroupConsumer, agent: AgentFunction) -> faust.App:
     )
     app.member = member
 
-    @app.agent(app.topic(member.topic, schema=_AsItIs(), acks=False))
+    @app.agent(app.topic(member.topic, schema=_RawSchema(), acks=False))
     async def locate(stream: AsyncIterable[Fetch]) -> None:
         await agent(cast(_FetchConsumer, app.consumer).hand_over(stream))
 
@@ -94,7 +94,7 @@ class _NoTables(TableManager):
         await self.recovery.start()
 
 
-class _AsItIs(faust.Schema[Any, Any]):
+class _RawSchema(faust.Schema[Any, Any]):
     def loads_value(self, app: Any, message: Message, **options: Any) -> Any:
         return message.value
 
@@ -112,10 +112,10 @@ class _FetchConsumer(Consumer):
         return mode.Service()
 
     async def subscribe(self, topics: Iterable[str]) -> None:
-        self._member.subscribe(_Rebalances(self, self._member))
+        self._member.subscribe(_RebalanceListener(self, self._member))
 
     def assignment(self) -> set[TP]:
-        return {TP(self._member.topic, _CARRIER)}
+        return {TP(self._member.topic, _FETCH_PARTITION)}
 
     async def perform_seek(self) -> None:
         """aiokafka starts each assignment at the committed offsets."""
@@ -140,11 +140,11 @@ class _FetchConsumer(Consumer):
             if fetch.assignment.revoked or not self.flow_active:
                 continue
             self._released.clear()
-            carrier = ConsumerMessage(
-                *(self._member.topic, _CARRIER, 0, 0.0, 0, None, None, fetch, None, 0, 0),  # type: ignore[arg-type]
+            message = ConsumerMessage(
+                *(self._member.topic, _FETCH_PARTITION, 0, 0.0, 0, None, None, fetch, None, 0, 0),  # type: ignore[arg-type]
                 generation_id=self.app.consumer_generation_id,
             )
-            await self.callback(carrier)
+            await self.callback(message)
             await self._released.wait()
             if not (fetch.finished or fetch.assignment.revoked):
                 return  # Faust dropped it as it stopped, so nothing after it may be processed
@@ -175,7 +175,7 @@ class _FetchConsumer(Consumer):
         return True
 
 
-class _Rebalances(ConsumerRebalanceListener):
+class _RebalanceListener(ConsumerRebalanceListener):
     def __init__(self, consumer: _FetchConsumer, member: GroupConsumer) -> None:
         self._consumer, self._app, self._member = consumer, consumer.app, member
 

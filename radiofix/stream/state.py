@@ -1,7 +1,7 @@
 """Keeps the engine's memory and the snapshots in Redis in step, so that each record is applied once.
 
 Memory is a cache of Redis. Every write names the version of each partition that it builds on, and Redis
-refuses it if another worker has written since. That fences a worker that has lost its partitions unawares.
+refuses it if another worker has written since. That fences off a worker whose partitions were reassigned.
 """
 
 import logging
@@ -49,8 +49,8 @@ class State:
         self._engine, self._writer, self._ends = engine, writer, ends
         self._name = secrets.token_hex(6)
         self._assignment: Assignment | None = None  # the last that was checked against Redis
-        self._held: dict[int, Checkpoint] = {}
-        self._useless: dict[int, list[str]] = {}  # snapshots to delete with the next write
+        self._checkpoints: dict[int, Checkpoint] = {}
+        self._obsolete: dict[int, list[str]] = {}  # snapshots to delete with the next write
         self._newest_ms: dict[int, int] = {}  # each partition's highest credible timestamp
         self._busy_ms: dict[int, int] = {}  # when it last had records
         self._forgotten: dict[str, int] = {}  # oldest first
@@ -63,29 +63,38 @@ class State:
         await self._learn_forgotten()
         stored = await self._writer.progress(assignment.partitions)
         self._drop(
-            [p for p, held in self._held.items() if p not in stored or stored[p].version > held.version]
+            [
+                p
+                for p, held in self._checkpoints.items()
+                if p not in stored or stored[p].version > held.version
+            ]
         )
-        for partition in stored.keys() - self._held.keys():
-            useless = []
+        for partition in stored.keys() - self._checkpoints.keys():
+            obsolete = []
             async for page in self._writer.snapshots(partition):
-                useless += self._engine.restore(partition, page)
-            self._held[partition] = stored[partition]
-            if useless:
-                self._useless[partition] = useless
+                obsolete += self._engine.restore(partition, page)
+            self._checkpoints[partition] = stored[partition]
+            if obsolete:
+                self._obsolete[partition] = obsolete
         self._assignment = assignment
 
-    async def notice_new_logs(self, fetch: Fetch) -> None:
-        """Offsets outlive a topic that is made anew. Its log is shorter, or has later records at them."""
-        new = [p for p, end in fetch.ends.items() if end <= self._held[p].offset]
+    async def detect_recreated_topic(self, fetch: Fetch) -> None:
+        """A recreated topic has a log shorter than the stored offset, or newer records at applied offsets."""
+        new = [p for p, end in fetch.ends.items() if end <= self._checkpoints[p].offset]
         if new:  # or the fetch is old, and another worker has gone on since
-            new = [p for p, end in (await self._ends(new)).items() if end <= self._held[p].offset]
+            new = [p for p, end in (await self._ends(new)).items() if end <= self._checkpoints[p].offset]
         for partition, records in fetch.records.items():
-            applied, newest_ms = records[: self._applied(partition, records)], self._held[partition].record_ms
+            applied, newest_ms = (
+                records[: self._applied(partition, records)],
+                self._checkpoints[partition].record_ms,
+            )
             if partition not in new and any((record.timestamp or 0) > newest_ms for record in applied):
                 new.append(partition)
         if new:
             log.warning("The topic was made anew: partitions %s are read from their start.", sorted(new))
-            self._held |= {partition: Checkpoint(self._held[partition].version) for partition in new}
+            self._checkpoints |= {
+                partition: Checkpoint(self._checkpoints[partition].version) for partition in new
+            }
 
     def unapplied(self, fetch: Fetch) -> Unapplied:
         fresh = {p: records[self._applied(p, records) :] for p, records in fetch.records.items()}
@@ -98,20 +107,16 @@ class State:
         reached, first = {}, 0
         for partition, own in fresh.items():
             if own:
-                held, rows = self._held[partition], slice(first, first := first + len(own))
-                reached[partition] = (
-                    own[-1].offset,
-                    max(int(record_ms[rows].max()), held.record_ms),
-                )
-                self._newest_ms[partition] = max(
-                    int(believed_ms[rows].max()), self._newest_ms.get(partition, 0)
-                )
+                held, rows = self._checkpoints[partition], slice(first, first := first + len(own))
+                reached[partition] = own[-1].offset, max(int(record_ms[rows].max()), held.record_ms)
+                newest_ms = int(believed_ms[rows].max())
+                self._newest_ms[partition] = max(newest_ms, self._newest_ms.get(partition, 0))
         partition_of_each = np.repeat(np.array(list(fresh), np.int64), counts)
         replayed = sum(map(len, fetch.records.values())) - len(records)
         return Unapplied(records, partition_of_each, record_ms, reached, replayed)
 
     def _applied(self, partition: int, records: list[ConsumerRecord]) -> int:
-        return bisect_right(records, self._held[partition].offset, key=attrgetter("offset"))
+        return bisect_right(records, self._checkpoints[partition].offset, key=attrgetter("offset"))
 
     def is_forgotten(self, devices: Texts, arrival_ms: Int64s) -> Bools | None:
         """Which scans arrived before their device was forgotten. None where none can have."""
@@ -128,81 +133,76 @@ class State:
         quiet_ms = {
             p: at for p, at in assignment.caught_up_ms.items() if at > self._busy_ms.get(p, 0) + _QUIET_MS
         }
-        return {p: max(self._newest_ms.get(p, 0), quiet_ms.get(p, 0)) for p in self._held}
+        return {p: max(self._newest_ms.get(p, 0), quiet_ms.get(p, 0)) for p in self._checkpoints}
 
-    def parts(self, outcome: Outcome, reached: dict[int, tuple[int, int]]) -> dict[int, PartitionWrite]:
+    def writes(self, outcome: Outcome, reached: dict[int, tuple[int, int]]) -> dict[int, PartitionWrite]:
         """What to store of an outcome. Call it before anything else changes the engine."""
-        parts: dict[int, PartitionWrite] = {}
+        writes: dict[int, PartitionWrite] = {}
         for partition in {*reached, *outcome.partitions.tolist()}:
-            self._change(parts, partition, reached.get(partition))
-        changes = zip(
-            outcome.partitions.tolist(), outcome.changed, self._engine.snapshots(outcome), strict=True
-        )
-        for partition, device, snapshot in changes:
-            part = parts[partition]
-            part.kept.append(device)
-            part.snapshots.append(snapshot)
+            self._change(writes, partition, reached.get(partition))
+        partitions, snapshots = outcome.partitions.tolist(), self._engine.snapshots(outcome)
+        for partition, device, snapshot in zip(partitions, outcome.changed, snapshots, strict=True):
+            write = writes[partition]
+            write.kept.append(device)
+            write.snapshots.append(snapshot)
         for device, partition in outcome.left:
-            self._change(parts, partition).deleted.append(device)
-        while self._useless:
-            partition, useless = self._useless.popitem()
-            part = self._change(parts, partition)
-            part.deleted += set(useless).difference(part.kept)
-        return parts
+            self._change(writes, partition).deleted.append(device)
+        while self._obsolete:
+            partition, obsolete = self._obsolete.popitem()
+            write = self._change(writes, partition)
+            write.deleted += set(obsolete).difference(write.kept)
+        return writes
 
-    def expire(self, assignment: Assignment, parts: dict[int, PartitionWrite]) -> list[Event]:
-        """Loses the silent devices. Every partition joins `parts`, so that its snapshots do not expire."""
+    def expire(self, assignment: Assignment, writes: dict[int, PartitionWrite]) -> list[Event]:
+        """Loses the silent devices. Every partition joins `writes`, so that its snapshots do not expire."""
         lost = self._engine.expire(self.clocks(assignment))
         for device, partition in lost.left:
-            self._change(parts, partition).deleted.append(device)
-        parts |= {
-            partition: PartitionWrite(held)
-            for partition, held in self._held.items()
-            if partition not in parts
-        }
+            self._change(writes, partition).deleted.append(device)
+        for partition, checkpoint in self._checkpoints.items():
+            writes.setdefault(partition, PartitionWrite(checkpoint))
         return lost.events
 
     def _change(
-        self, parts: dict[int, PartitionWrite], partition: int, reached: tuple[int, int] | None = None
+        self, writes: dict[int, PartitionWrite], partition: int, reached: tuple[int, int] | None = None
     ) -> PartitionWrite:
-        if partition not in parts:
-            held = self._held[partition]
+        if partition not in writes:
+            held = self._checkpoints[partition]
             after = Checkpoint(held.version + 1, *(reached or (held.offset, held.record_ms)), self._name)
-            parts[partition] = PartitionWrite(held, after)
-        return parts[partition]
+            writes[partition] = PartitionWrite(held, after)
+        return writes[partition]
 
-    async def store(self, parts: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
+    async def store(self, writes: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
         """None if Redis refused. Memory has then let go of these partitions: take over, and process anew."""
-        answer = await self._write(parts, fixes)
-        emptied = answer.emptied if answer else ()
+        result = await self._write(writes, fixes)
+        emptied = result.emptied if result else ()
         if emptied:
             log.warning("Redis has lost data. Storing the state of partitions %s again.", sorted(emptied))
-        while emptied and not await self._store_whole(emptied):
+        while emptied and not await self._store_all_snapshots(emptied):
             pass
-        return answer
+        return result
 
-    async def _write(self, parts: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
-        while (answer := await self._writer.write(parts, fixes, self._forgotten_ms)).verdict == "forgotten":
+    async def _write(self, writes: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
+        while (result := await self._writer.write(writes, fixes, self._forgotten_ms)).verdict == "forgotten":
             news = await self._learn_forgotten()
-            if any(not news.keys().isdisjoint(part.kept) for part in parts.values()):
+            if any(not news.keys().isdisjoint(write.kept) for write in writes.values()):
                 break
-        if answer.verdict in ("stale", "forgotten"):
-            self._drop(list(parts))
+        if result.verdict in ("stale", "forgotten"):
+            self._drop(list(writes))
             self._assignment = None
             return None
-        self._held |= {partition: part.after for partition, part in parts.items() if part.after}
-        return answer
+        self._checkpoints |= {partition: write.after for partition, write in writes.items() if write.after}
+        return result
 
-    async def _store_whole(self, partitions: Iterable[int]) -> bool:
-        """False if something got in between, so that it must begin again."""
+    async def _store_all_snapshots(self, partitions: Iterable[int]) -> bool:
+        """False if another worker wrote, Redis lost data or a device was forgotten meanwhile: try again."""
         whole, forgotten_ms = self._engine.holding(partitions), self._forgotten_ms
         for first in range(0, len(whole.changed), _SNAPSHOTS_AT_ONCE):
             rows = slice(first, first + _SNAPSHOTS_AT_ONCE)
             some = Outcome(
                 changed=whole.changed[rows], partitions=whole.partitions[rows], slots=whole.slots[rows]
             )
-            answer = await self._write(self.parts(some, {}), NewestFixes())
-            if answer is None or answer.emptied or self._forgotten_ms != forgotten_ms:
+            result = await self._write(self.writes(some, {}), NewestFixes())
+            if result is None or result.emptied or self._forgotten_ms != forgotten_ms:
                 return False
         return True
 
@@ -218,6 +218,6 @@ class State:
     def _drop(self, partitions: list[int]) -> None:
         self._engine.drop(partitions)
         for partition in partitions:
-            del self._held[partition]
+            del self._checkpoints[partition]
             self._newest_ms.pop(partition, None)
-            self._useless.pop(partition, None)
+            self._obsolete.pop(partition, None)

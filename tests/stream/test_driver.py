@@ -98,7 +98,10 @@ async def test_the_watchdog_ends_a_worker_that_stands_still(settings, topic, mon
             reader._kafka._fetcher._fetch_task.cancel()  # aiokafka would never tell of its end
 
     async with started(settings) as (reader, status):
-        running, watching = asyncio.create_task(run_agent(reader, agent)), asyncio.create_task(reader.watch())
+        running, watching = (
+            asyncio.create_task(run_agent(reader, agent)),
+            asyncio.create_task(reader.watchdog()),
+        )
         while not reader._kafka._fetcher._fetch_task.done():  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         await topic(300)

@@ -1,5 +1,6 @@
 """Changing the model of running workers."""
 
+import asyncio
 import shutil
 
 import pytest
@@ -10,7 +11,7 @@ from radiofix.models.folder import WEIGHTS, load_model, read_files, save_model
 from radiofix.models.model import fit_model
 from radiofix.store.connection import open_redis_async
 from radiofix.store.keys import Keys
-from radiofix.store.releases import KEPT, Registry, Release, with_registry
+from radiofix.store.releases import KEPT, Release, ReleaseStore, open_release_store
 from tests.rig import assert_none_applied_twice, under_traffic
 from tests.support import wait_until
 
@@ -19,6 +20,11 @@ from tests.support import wait_until
 def new_folder(small_survey, tmp_path):
     save_model(fit_model(small_survey, "knn", {"neighbours": 2}, Training()), tmp_path / "new")
     return tmp_path / "new"
+
+
+async def publish_unchecked(settings, model_id, folder):
+    async with open_release_store(settings) as store:
+        await store.publish(Release(model_id, "knn", "x", 1), read_files(folder))
 
 
 def test_publish_refuse_roll_back_and_restart(rig, cli, new_folder, tmp_path):
@@ -58,10 +64,7 @@ def test_publish_refuse_roll_back_and_restart(rig, cli, new_folder, tmp_path):
     assert served(worker) == {old_id}
 
     # One that is damaged on its way is refused by the worker itself.
-    with_registry(
-        rig.settings,
-        lambda registry: registry.publish(Release("0bad0bad", "knn", "x", 1), read_files(damaged)),
-    )
+    asyncio.run(publish_unchecked(rig.settings, "0bad0bad", damaged))
     worker.child.wait_until(lambda: worker.metric("model_refused") == 1)
     assert served(worker) == {old_id}
     models("rollback", new_id)
@@ -83,12 +86,12 @@ def test_publish_refuse_roll_back_and_restart(rig, cli, new_folder, tmp_path):
 
 async def test_only_the_latest_few_are_kept_and_a_rollback_finds_the_one_before(redis_settings):
     async with open_redis_async(redis_settings) as redis:
-        registry, keys = Registry(redis, redis_settings), Keys(redis_settings.redis_prefix)
+        store, keys = ReleaseStore(redis, redis_settings), Keys(redis_settings.redis_prefix)
         for name in "abcdefg":
-            await registry.publish(Release(name, "knn", name, 1), {"model.json": name.encode()})
+            await store.publish(Release(name, "knn", name, 1), {"model.json": name.encode()})
         assert await redis.exists(*(keys.model(redis_settings.group, name) for name in "abcdefg")) == KEPT
-        assert [(await registry.roll_back()).current_id for _ in range(2)] == ["f", "e"]
-        await registry.publish(Release("h", "knn", "h", 1), {"model.json": b"h"})
-        assert (await registry.roll_back()).current_id == "e"
+        assert [(await store.roll_back()).current_id for _ in range(2)] == ["f", "e"]
+        await store.publish(Release("h", "knn", "h", 1), {"model.json": b"h"})
+        assert (await store.roll_back()).current_id == "e"
         with pytest.raises(RadiofixError, match="no model a"):
-            await registry.roll_back("a")
+            await store.roll_back("a")
