@@ -1,4 +1,4 @@
-"""The lookup API. It answers from the view, and asks Redis for a device that the view cannot vouch for."""
+"""The lookup API. It answers from the view, and asks Redis for a device where the view may be behind."""
 
 import asyncio
 import time

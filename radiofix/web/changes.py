@@ -1,4 +1,4 @@
-"""What one reader of the live feed has yet to be told."""
+"""The changes that one reader of the live feed has not been sent yet."""
 
 import msgspec
 import numpy as np

@@ -103,11 +103,8 @@ class View:
         if not wanted.silent:
             chosen &= np.isfinite(self._expires_s)
         if wanted.device:
-            named = np.zeros_like(chosen)
-            named[[self.slots[id_] for id_ in map(self.names.device, wanted.device) if id_ in self.slots]] = (
-                True
-            )
-            chosen &= named
+            asked = [self.slots.get(self.names.device(spelling), -1) for spelling in wanted.device]
+            chosen &= np.isin(np.arange(len(chosen)), asked)
         if wanted.radius is not None:
             rows = np.flatnonzero(chosen)
             chosen[rows] = self._distances_m(rows, wanted) <= wanted.radius
@@ -162,17 +159,9 @@ class View:
     def _grow(self) -> None:
         size = len(self.device)
         extra = max(size // 2, 1024)
-        for column in (
-            "device",
-            "fix",
-            "changed",
-            "taken",
-            "_xy",
-            "_place",
-            "_expires_s",
-            "_words",
-            "_named",
-        ):
-            old = getattr(self, column)
-            setattr(self, column, np.concatenate([old, np.zeros((extra, *old.shape[1:]), old.dtype)]))
+        for name, column in vars(self).items():
+            if isinstance(column, np.ndarray):
+                setattr(
+                    self, name, np.concatenate([column, np.zeros((extra, *column.shape[1:]), column.dtype)])
+                )
         self._free = list(range(size + extra - 1, size - 1, -1))
