@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from radiofix.embedded.demo import Compared, Demo, prepared
+from radiofix.embedded.demo import CheckedFix, Demo, open_demo
 from radiofix.service.tasks import stop_signal, supervised
 from radiofix.simulator import survey_at
 
@@ -21,7 +21,7 @@ _PRINT_EVERY_S = 5  # where the output is not a terminal
 
 
 def run_demo(devices: int, seed: int, port: int, seconds: float | None, *, browser: bool) -> None:
-    with prepared(devices, seed, click.echo) as demo:
+    with open_demo(devices, seed, click.echo) as demo:
         uvloop.run(_run(demo, port, seconds, browser))
 
 
@@ -29,15 +29,15 @@ async def _run(demo: Demo, port: int, seconds: float | None, browser: bool) -> N
     stop, console = stop_signal(), Console(highlight=False)
     printed_at: float | None = None
 
-    def show(compared: list[Compared]) -> None:
+    def show(checked: list[CheckedFix]) -> None:
         nonlocal printed_at
         if printed_at is None and browser:
             asyncio.get_running_loop().run_in_executor(None, webbrowser.open, url)
         if printed_at is None or time.monotonic() - printed_at > _PRINT_EVERY_S:
             printed_at = time.monotonic()
             if not console.is_terminal:
-                console.print(_table(compared))
-        live.update(_table(compared), refresh=True)
+                console.print(_table(checked))
+        live.update(_table(checked), refresh=True)
 
     async def watch() -> None:
         await demo.watch(show, seconds)
@@ -70,21 +70,13 @@ Add a device of your own, from another terminal:
 """
 
 
-def _table(compared: list[Compared]) -> Table:
-    error_m = mean(each.error_m for each in compared)
-    floor_hits = mean(each.floor == each.fix.floor for each in compared)
-    caption = f"{len(compared):,} simulated devices: mean error {error_m:.1f} m, right floor {floor_hits:.0%}"
-    table = Table(
-        "device",
-        "fix: floor, x, y",
-        "truth",
-        "error",
-        "accuracy",
-        "zone",
-        box=box.SIMPLE_HEAD,
-        caption=caption,
-    )
-    for each in compared[:_ROWS]:
+def _table(checked: list[CheckedFix]) -> Table:
+    error_m = mean(each.error_m for each in checked)
+    floor_hits = mean(each.floor == each.fix.floor for each in checked)
+    caption = f"{len(checked):,} simulated devices: mean error {error_m:.1f} m, right floor {floor_hits:.0%}"
+    headers = ("device", "fix: floor, x, y", "truth", "error", "accuracy", "zone")
+    table = Table(*headers, box=box.SIMPLE_HEAD, caption=caption)
+    for each in checked[:_ROWS]:
         places = (f"{place.floor} {place.x:5.1f} {place.y:5.1f}" for place in (each.fix, each))
         table.add_row(
             each.fix.device, *places, f"{each.error_m:.1f} m", f"±{each.fix.accuracy:.1f} m", each.fix.zone

@@ -22,9 +22,9 @@ def free_port() -> int:
 
 
 class ChildProcess:
-    """A command that runs in `scratch`, a temporary folder. If this process is killed, both go.
+    """A command that runs in the temporary folder `scratch`. If we are killed, both are removed.
 
-    It has a process group of its own, so Ctrl-C leaves it to be ended in good order.
+    It has a process group of its own, so Ctrl-C does not reach it and `end` chooses the order.
     """
 
     def __init__(

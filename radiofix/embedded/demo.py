@@ -38,7 +38,7 @@ _TIMEOUT_S = 180
 
 
 @dataclass(frozen=True)
-class Compared:
+class CheckedFix:
     """A fix, and where its device really was at the fix's time."""
 
     fix: Fix
@@ -68,7 +68,7 @@ class Demo:
         ):
             yield url
 
-    async def watch(self, show: Callable[[list[Compared]], None], seconds: float | None) -> None:
+    async def watch(self, show: Callable[[list[CheckedFix]], None], seconds: float | None) -> None:
         """Shows the fixes in Redis and gives the map the truth, until `seconds` after the first fix."""
         keys, first_fix, started = Keys(self.settings.redis_prefix), None, time.monotonic()
         async with open_redis_async(self.settings) as redis:
@@ -78,9 +78,9 @@ class Demo:
                         f"The worker gives no fixes. It said:\n{self.worker.output()[-4000:]}"
                     )
                 await redis.set(keys.truth, self._truth(), px=5000)
-                if compared := await self._compare(redis, keys):
+                if checked := await self._check_fixes(redis, keys):
                     first_fix = first_fix or time.monotonic()
-                    show(compared)
+                    show(checked)
                 await asyncio.sleep(_REFRESH_S)
 
     def _truth(self) -> bytes:
@@ -91,24 +91,22 @@ class Demo:
             [{"device": d, "x": x, "y": y, "floor": floors[f]} for d, (x, y), f in places]
         )
 
-    async def _compare(self, redis: Redis, keys: Keys) -> list[Compared]:
+    async def _check_fixes(self, redis: Redis, keys: Keys) -> list[CheckedFix]:
         stored = await redis.mget(map(keys.position, self.crowd.devices))
         fixes = [msgspec.json.decode(message, type=Fix) for message in stored if message]
         numbers = np.flatnonzero([message is not None for message in stored])
         xy, floor = self.crowd.truth(numbers, np.array([fix.time for fix in fixes], np.int64))
         places = zip(fixes, xy.tolist(), floor, strict=True)
-        return [Compared(fix, x, y, self.crowd.world.floors[number]) for fix, (x, y), number in places]
+        return [CheckedFix(fix, x, y, self.crowd.world.floors[number]) for fix, (x, y), number in places]
 
 
 @contextmanager
-def prepared(devices: int, seed: int, say: Callable[[str], None]) -> Iterator[Demo]:
+def open_demo(devices: int, seed: int, say: Callable[[str], None]) -> Iterator[Demo]:
     """Starts the servers, trains a model and starts its worker. Leaving ends them and removes their files."""
     with ExitStack() as running:
         scratch = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="radiofix-demo-")))
-        compiler = ChildProcess(
-            [sys.executable, "-m", "radiofix.embedded.precompile"], scratch, "compile.log"
-        )
-        running.callback(compiler.end)
+        precompile = [sys.executable, "-m", "radiofix.embedded.precompile"]
+        running.callback(ChildProcess(precompile, scratch, "compile.log").end)
         settings, world = running.enter_context(embedded_servers(scratch)), office(seed=seed)
         survey = grid_survey(world)
         say(
@@ -118,9 +116,8 @@ def prepared(devices: int, seed: int, say: Callable[[str], None]) -> Iterator[De
         save_model(model, scratch / "model")
         say(f"Trained model {model.id}; starting its worker")
 
-        site_file = write_site(
-            scratch, [world], {key: NAMES[key] for key in NAMES if key.startswith("phone")}
-        )
+        phone_names = {device: name for device, name in NAMES.items() if device.startswith("phone")}
+        site_file = write_site(scratch, [world], phone_names)
         command = [sys.executable, "-m", "radiofix", "worker", "model", "--site", str(site_file)]
         command += ["--fetch-wait-ms", str(FETCH_WAIT_MS)]
         # The user's own settings must not lead the demo's worker to real servers.
