@@ -20,7 +20,7 @@ from radiofix.signals.survey import Survey
 from radiofix.simulator import BLE, START_MS, WIFI, Crowd, World, grid_survey, hospital, office
 from radiofix.site.site import Site
 from radiofix.tables import read_survey
-from radiofix.upkeep.adapt.evidence import Evidence
+from radiofix.upkeep.adapt.comparison import Comparison
 from radiofix.upkeep.adapt.traffic import visits
 from radiofix.upkeep.health.monitor import Health
 
@@ -85,7 +85,7 @@ def misfits(model: Model, test: Survey) -> list[str]:
     both, known = Survey.concat([model.survey, test]), len(model.aps)
     survey, test = both.take(np.arange(len(model.survey))), both.take(np.arange(len(model.survey), len(both)))
     source = np.where(np.arange(len(both.scans.aps)) < known, np.arange(len(both.scans.aps)), -1)
-    fit = Evidence(test, Reception.of(survey)[0], source).fit(source)
+    fit = Comparison(test, Reception.of(survey)[0], source).fit(source)
     usual_db = np.median(fit.error_db[fit.readings > 10])
     return [model.aps[ap] for ap in np.flatnonzero(fit.error_db > 1.5 * usual_db)]
 

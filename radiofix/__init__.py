@@ -32,3 +32,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'radiofix' has no attribute {name!r}")
     return resolve_name(f"radiofix.{_HOMES.get(name, 'offline.api')}:{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,7 @@
-import logging
 import re
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -33,9 +33,7 @@ def _moment_ms(context: click.Context, flag: click.Parameter, text: str | None) 
 @click.argument("scans", type=TABLE, required=False)
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The new model folder to write.")
 @click.option("--last", callback=_duration_ms, metavar="6h", help="Read this much of the scans topic.")
-@click.option(
-    "--since", callback=_moment_ms, metavar="TIME", help="Read the scans topic from this local time."
-)
+@click.option("--since", callback=_moment_ms, metavar="TIME", help="Read the topic from this local time.")
 @click.option("--until", callback=_moment_ms, metavar="TIME", help="Stop at this time, instead of now.")
 @click.option("--renamed", type=EXISTING, help="A table of AP ids, with the columns old and new.")
 @click.option("--resurvey", type=TABLE, multiple=True, help="A new survey of part of the site. Repeatable.")
@@ -43,25 +41,13 @@ def _moment_ms(context: click.Context, flag: click.Parameter, text: str | None) 
 @click.option("--device", default="cpu", help="Where torch trains: cpu or cuda.")
 @columns_option
 @with_settings("kafka", "scans_topic")
-def adapt(
-    model: Path,
-    scans: Path | None,
-    out: Path,
-    last: int | None,
-    since: int | None,
-    until: int | None,
-    renamed: Path | None,
-    resurvey: tuple[Path, ...],
-    force: bool,
-    device: str,
-    columns: dict[str, str],
-    settings: Settings,
-) -> None:
+def adapt(model: Path, scans: Path | None, out: Path, settings: Settings, **options: Any) -> None:
     """Update a model from unlabelled scans.
 
     It learns new APs, retires dead ones and corrects shifted ones. The scans come from a file, or from
     a range of time in the scans topic, and should all be from after the APs changed.
     """
+    last, since, until = options.pop("last"), options.pop("since"), options.pop("until")
     if sum(each is not None for each in (scans, last, since)) > 1:
         raise click.UsageError("Give only one of SCANS, --last and --since.")
     until_ms = now_ms() if until is None else until
@@ -75,32 +61,21 @@ def adapt(
     from radiofix.offline.api import load
 
     adapting.check_out(model, out)
-    old, recorded = load(model), None
+    old = load(model)
+    traffic: Any = scans
     if since_ms is not None:
         import uvloop
 
         from radiofix.kafka.recorded import read_recorded
 
-        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # our own error says it once
-        recorded = uvloop.run(read_recorded(settings, max(since_ms, 0), max(until_ms, 0)))
-        say(f"{settings.scans_topic}: {len(recorded):,} scans of {len(set(recorded.device)):,} devices")
-    adaptation = adapting.adapt(
-        old,
-        scans if recorded is None else recorded,
-        out,
-        renamed=renamed,
-        resurvey=list(resurvey) or None,
-        force=force,
-        device=device,
-        columns=columns,
-        say=say,
-        progress=progress_bar,
-    )
+        traffic = uvloop.run(read_recorded(settings, max(since_ms, 0), max(until_ms, 0)))
+        say(f"{settings.scans_topic}: {len(traffic):,} scans of {len(set(traffic.device)):,} devices")
+    options["resurvey"] = list(options["resurvey"]) or None
+    adaptation = adapting.adapt(old, traffic, out, say=say, progress=progress_bar, **options)
     for line in adaptation.report.lines():
         click.echo(line)
     if adaptation.changed:
-        click.echo(
-            f"Saved {old.kind} model {adaptation.model.id} to {out}, with the report in {adapting.REPORT}"
-        )
+        new = adaptation.model
+        click.echo(f"Saved {new.kind} model {new.id} to {out}, with the report in {adapting.REPORT}")
     else:
         click.echo(f"Nothing needs changing. Saved model {old.id} to {out} as it was.")

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -13,25 +14,13 @@ from radiofix.progress import progress_bar
 @click.argument("survey", type=TABLE)
 @click.argument("test", type=TABLE, required=False)
 @click.option(
-    "--model",
-    "kinds",
-    type=click.Choice(list(KINDS)),
-    multiple=True,
-    help="Only this model. Repeat for several.",
+    "--model", "kinds", type=click.Choice(list(KINDS)), multiple=True, help="Only this. Repeatable."
 )
 @seed_option
 @json_option
 @errors_option
 @columns_option
-def compare(
-    survey: Path,
-    test: Path | None,
-    kinds: tuple[str, ...],
-    seed: int,
-    as_json: bool,
-    errors: Path | None,
-    columns: dict[str, str],
-) -> None:
+def compare(survey: Path, test: Path | None, as_json: bool, errors: Path | None, **options: Any) -> None:
     """Score every model and the kNN baselines on your own data.
 
     With no TEST, a fifth of the survey's points or walks are held out.
@@ -43,14 +32,11 @@ def compare(
 
     if errors:
         check_table_path(errors, filter(None, [survey, test]))
-    results = api.compare(
-        survey, test, models=kinds or KINDS, seed=seed, columns=columns, say=say, progress=progress_bar
-    )
+    models = options.pop("kinds") or KINDS
+    results = api.compare(survey, test, models=models, say=say, progress=progress_bar, **options)
     if errors:
-        write_table(
-            pl.concat(each.errors.select(pl.lit(each.name).alias("model"), pl.all()) for each in results),
-            errors,
-        )
+        named = (each.errors.select(pl.lit(each.name).alias("model"), pl.all()) for each in results)
+        write_table(pl.concat(named), errors)
     if as_json:
         click.echo(json.dumps([each.summary() for each in results]))
     else:

@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -9,22 +10,16 @@ from radiofix.progress import progress_bar
 @click.command()
 @click.argument("model", type=EXISTING)
 @click.argument("scans", type=TABLE)
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), help="A .csv or .parquet file to write."
-)
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="A .csv or .parquet to write.")
 @track_option
 @site_option
 @columns_option
-def locate(
-    model: Path, scans: Path, out: Path, track: bool, site_file: Path | None, columns: dict[str, str]
-) -> None:
+def locate(model: Path, scans: Path, out: Path, site_file: Path | None, **options: Any) -> None:
     """Locate recorded scans, exactly as the worker would."""
     from radiofix.offline import api
     from radiofix.offline.export import check_table_path, write_table
 
     check_table_path(out, [scans, *model.glob("*")])
-    fixes = api.locate(
-        model, scans, track=track, site=site_file, columns=columns, say=say, progress=progress_bar
-    )
+    fixes = api.locate(model, scans, site=site_file, say=say, progress=progress_bar, **options)
     write_table(fixes, out)
     click.echo(f"Wrote {len(fixes):,} rows to {out}; {fixes['x'].count():,} have a fix")

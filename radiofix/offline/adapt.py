@@ -1,4 +1,4 @@
-"""Bringing a model up to date: its survey is mended, and a model of the same kind is trained on that."""
+"""Bringing a model up to date: its survey is updated, and a model of the same kind is trained on that."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,17 +11,17 @@ from radiofix.errors import RadiofixError
 from radiofix.models.estimator import Training
 from radiofix.models.folder import check_destination, save_model
 from radiofix.models.model import Model, fit_model
-from radiofix.offline.api import Folder, Say, load
+from radiofix.offline.api import Folder, load, read_in_frame
 from radiofix.offline.new_ids import read_new_ids
 from radiofix.progress import Progress, no_progress
 from radiofix.signals.scans import Scans
-from radiofix.signals.survey import Survey
-from radiofix.tables import Columns, Source, read_scans, read_survey
+from radiofix.tables import Columns, Source, read_scans
+from radiofix.tables.sheet import Say, say_nothing
 from radiofix.upkeep.adapt.check import check
 from radiofix.upkeep.adapt.known_changes import resurveyed, with_new_ids
-from radiofix.upkeep.adapt.mending import Declined, mend
-from radiofix.upkeep.adapt.report import Change, Report, changes_in
+from radiofix.upkeep.adapt.report import AdaptReport, ApChange, changes_in
 from radiofix.upkeep.adapt.traffic import thinned
+from radiofix.upkeep.adapt.update import Declined, update_survey
 
 __all__ = ["REPORT", "Adaptation", "Declined", "adapt"]
 
@@ -31,7 +31,7 @@ REPORT = "changes.json"
 @dataclass(frozen=True)
 class Adaptation:
     model: Model  # the old one itself, where nothing needed changing
-    report: Report
+    report: AdaptReport
 
     @property
     def changed(self) -> bool:
@@ -53,7 +53,7 @@ def adapt(
     force: bool = False,
     device: str = "cpu",
     columns: Columns | None = None,
-    say: Say = None,
+    say: Say = say_nothing,
     progress: Progress = no_progress,
 ) -> Adaptation:
     """Learns new APs, retires dead ones and corrects shifted ones, and saves the result if `out` is given.
@@ -67,33 +67,36 @@ def adapt(
     if out is not None:
         check_out(model, out)
     old = load(model)
-    survey, report = old.survey, Report(old_model=old.id, new_model=old.id, changes=[])
+    survey, report = old.survey, AdaptReport(old_model=old.id, new_model=old.id, changes=[])
     made_up = np.arange(len(survey)) >= len(survey) - old.synthetic
 
     if renamed is not None:
         new_ids = read_new_ids(renamed)
         survey = with_new_ids(survey, new_ids)
         pairs = zip(old.aps, survey.scans.aps, strict=True)
-        report.changes.extend(Change(new, "renamed", f"was {was}", was) for was, new in pairs if new != was)
-        if say and (strangers := new_ids.keys() - set(old.aps)):
+        report.changes.extend(ApChange(new, "renamed", f"was {was}", was) for was, new in pairs if new != was)
+        if strangers := new_ids.keys() - set(old.aps):
             say(f"{len(strangers):,} of the table's old ids are not in the model, such as {min(strangers)!r}")
     if resurvey is not None:
-        fresh = _read_resurvey(resurvey, survey, columns, say)
+        fresh = read_in_frame(resurvey, survey, columns, say)
         merged = resurveyed(survey, fresh, old.seed)
         survey, made_up = merged.survey, np.concatenate([np.zeros(len(fresh), bool), made_up[merged.kept]])
-        report.changes.extend(changes_in(merged.mended) if merged.mended else ())
+        report.changes.extend(changes_in(merged.updated) if merged.updated else ())
         report = msgspec.structs.replace(
             report, resurveyed_scans=len(fresh), replaced_scans=int(np.sum(~merged.kept))
         )
-    mended = None
+    updated = None
     if scans is not None:
         traffic = scans if isinstance(scans, Scans) else read_scans(scans, columns=columns, say=say).scans
-        mended = mend(survey, thinned(traffic, old.seed), old.seed)
-        survey, evidence = mended.survey, mended.evidence
-        report.changes.extend(changes_in(mended))
-        covered = evidence.covers(evidence.surveyed.floor, evidence.surveyed.xy)
+        updated = update_survey(survey, thinned(traffic, old.seed), old.seed)
+        survey, compared = updated.survey, updated.compared
+        report.changes.extend(changes_in(updated))
+        covered = compared.covers(compared.surveyed.floor, compared.surveyed.xy)
         report = msgspec.structs.replace(
-            report, scans=len(evidence.located), covered_share=float(covered.mean()), since_ms=mended.since_ms
+            report,
+            scans=len(compared.located),
+            covered_share=float(covered.mean()),
+            since_ms=updated.since_ms,
         )
 
     new, touched = old, {change.ap for change in report.changes if change.action != "ignored"}
@@ -102,8 +105,8 @@ def adapt(
         if synthetic := int(np.sum(made_up & (np.diff(survey.scans.indptr) > 0))):
             new = replace(new, expected=None, synthetic=synthetic, extra_error_m=old.extra_error_m)
         verdict = None
-        if mended:
-            placed = mended.evidence.located.scans
+        if updated:
+            placed = updated.compared.located.scans
             unchanged = (set(old.aps) & set(new.aps)) - touched
             verdict = check(old, new, placed, np.array([ap in unchanged for ap in placed.aps]), old.seed)
         report = msgspec.structs.replace(report, new_model=new.id, check=verdict)
@@ -120,15 +123,4 @@ def check_out(model: Model | Folder, out: Folder) -> None:
     """Refuses, before any work is done, a folder that the new model cannot or should not go to."""
     check_destination(Path(out))
     if not isinstance(model, Model) and Path(model).resolve() == Path(out).resolve():
-        raise RadiofixError(
-            f"{out} is the model being adapted. Keep it to roll back to, and name another folder."
-        )
-
-
-def _read_resurvey(
-    tables: Source | list[Source], survey: Survey, columns: Columns | None, say: Say
-) -> Survey:
-    fresh = read_survey(tables, frame=survey.frame, columns=columns, say=say)
-    if fresh.frame != survey.frame:
-        raise RadiofixError("The re-survey is in degrees and the model's survey was in metres. Use the same.")
-    return fresh
+        raise RadiofixError(f"{out} is the model being adapted. Keep it to roll back to, and name another.")

@@ -4,7 +4,6 @@ A table is a path, or a polars or pandas frame. `columns` maps our column names 
 `say` is told what was understood, and `progress` wraps long loops.
 """
 
-from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,9 +25,9 @@ from radiofix.signals.survey import Survey
 from radiofix.site.site import read_site
 from radiofix.tables import Columns, Source, read_scans, read_survey
 from radiofix.tables.headers import listed
+from radiofix.tables.sheet import Say, say_nothing
 
 Folder = str | PathLike[str]
-Say = Callable[[str], None] | None
 
 _TEST_FOLDS = 5  # `compare` holds out one of these
 
@@ -42,7 +41,7 @@ def train(
     device: str = "cpu",
     site: str | Path | None = None,
     columns: Columns | None = None,
-    say: Say = None,
+    say: Say = say_nothing,
     progress: Progress = no_progress,
     **options: Any,
 ) -> Model:
@@ -86,17 +85,15 @@ def locate(
     track: bool = True,
     site: str | Path | None = None,
     columns: Columns | None = None,
-    say: Say = None,
+    say: Say = say_nothing,
     progress: Progress = no_progress,
 ) -> pl.DataFrame:
     """One row per scan, in input order: scan, device, time, x, y, floor and accuracy, null with no fix."""
     model, table = load(model), read_scans(scans, columns=columns, say=say)
     _say_if_foreign(table.scans, model.survey, say)
     located = locate_scans(model, table.scans, track=track, site=read_site(site), progress=progress)
-    if say and located.counts:
-        say(
-            "No new fix from: " + ", ".join(f"{count:,} {why}" for why, count in located.counts.most_common())
-        )
+    if located.counts:
+        say("No new fix from: " + ", ".join(f"{n:,} {why}" for why, n in located.counts.most_common()))
     return located.fixes.insert_column(0, pl.Series("scan", table.scan))
 
 
@@ -106,7 +103,7 @@ def evaluate(
     *,
     track: bool = True,
     columns: Columns | None = None,
-    say: Say = None,
+    say: Say = say_nothing,
     progress: Progress = no_progress,
 ) -> Evaluation:
     """Locates a table of scans with known positions, and measures the errors."""
@@ -118,57 +115,59 @@ def compare(
     survey: Source | list[Source],
     test: Source | None = None,
     *,
-    models: str | Iterable[str] = KINDS,
+    models: Any = KINDS,
     seed: int = 0,
     columns: Columns | None = None,
-    say: Say = None,
+    say: Say = say_nothing,
     progress: Progress = no_progress,
 ) -> list[Evaluation]:
     """Trains each model, and scores it beside the kNN baselines.
 
+    A model is a name, a model class or a scikit-learn regressor.
     With no `test`, a fifth of the survey's points or walks are held out as one.
     """
     from radiofix.offline.baselines import Baselines
 
-    options = {kind: parse_options(kind, {}) for kind in ([models] if isinstance(models, str) else models)}
+    models = [models] if isinstance(models, str | type) or hasattr(models, "fit") else list(models)
+    regressors = [each for each in models if hasattr(each, "get_params")]
+    options = {kind: parse_options(kind, {}) for kind in models if kind not in regressors}
     known = read_survey(survey, columns=columns, say=say)
     if test is None:
         held_out = folds(known, _TEST_FOLDS, seed) == 0
         if held_out.all():
-            raise RadiofixError(
-                "The survey is all one point or walk, so none can be held out. Give a test file."
-            )
+            raise RadiofixError("The survey is all one point or walk, so none can be held out. Give a test.")
         known, truth = known.take(np.flatnonzero(~held_out)), known.take(np.flatnonzero(held_out))
-        if say:
-            say(f"Held out {len(truth):,} scans, as whole points or walks")
+        say(f"Held out {len(truth):,} scans, as whole points or walks")
     else:
         truth = read_test(test, known, columns, say)
-    results = [
-        score_model(
-            fit_model(known, kind, chosen, Training(seed, progress=progress)), truth, progress=progress
-        )
-        for kind, chosen in options.items()
-    ]
-    baselines = Baselines.of(known, truth)
+    training, baselines = Training(seed, progress=progress), Baselines.of(known, truth)
+    fitted = (fit_model(known, kind, chosen, training) for kind, chosen in options.items())
+    results = [score_model(each, truth, progress=progress) for each in fitted]
+    results += map(baselines.regressor, regressors)
     return results + [baselines.plain(k) for k in (1, 9)] + [baselines.weighted(k) for k in (3, 7, 15, 40)]
 
 
+def read_in_frame(
+    table: Source, survey: Survey, columns: Columns | None, say: Say, test: bool = False
+) -> Survey:
+    """Scans with positions, in the survey's own metres."""
+    read = read_survey(table, frame=survey.frame, columns=columns, say=say, test=test)
+    if read.frame != survey.frame:
+        raise RadiofixError("This table is in degrees and the survey was in metres. Use the same in both.")
+    return read
+
+
 def read_test(test: Source, survey: Survey, columns: Columns | None, say: Say) -> Survey:
-    """A test table in the survey's own metres."""
-    truth = read_survey(test, frame=survey.frame, columns=columns, say=say, test=True)
-    if truth.frame != survey.frame:
-        raise RadiofixError(
-            "The test is in degrees and the survey was in metres. Use the survey's coordinates."
-        )
+    truth = read_in_frame(test, survey, columns, say, test=True)
     _say_if_foreign(truth.scans, survey, say)
-    if say and not floors_compare(survey, truth):
+    if not floors_compare(survey, truth):
         say(f"Floors are not scored, as the test names none of the survey's: {listed(survey.floors)}")
     return truth
 
 
 def _say_if_foreign(scans: Scans, survey: Survey, say: Say) -> None:
-    """Names in one table and MACs in the other is the usual cause."""
-    if say and scans.aps and set(scans.aps).isdisjoint(survey.scans.aps):
+    """Says so if the scans share no AP with the survey, as when one has names and the other MACs."""
+    if scans.aps and set(scans.aps).isdisjoint(survey.scans.aps):
         say(
             f"None of these APs ({listed(scans.aps, 2)}) is in the survey ({listed(survey.scans.aps, 2)}), "
             "so no scan can be located"

@@ -1,6 +1,7 @@
 """The textbook kNN methods that our models are measured against. They have no tracker and no error circle."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -38,19 +39,33 @@ class Baselines:
 
     def plain(self, count: int) -> Evaluation:
         """The mean position and commonest floor of the nearest fingerprints, by Euclidean distance in dB."""
+        return self.scored(f"{count}-NN", *self._nearest(count))
+
+    def regressor(self, given: Any) -> Evaluation:
+        """A scikit-learn regressor, from dB above silence to x and y. The floor is 9-NN's."""
+        from sklearn.base import clone
+        from sklearn.multioutput import MultiOutputRegressor
+        from sklearn.utils import get_tags
+
+        fresh = given() if isinstance(given, type) else clone(given)
+        fitted = fresh if get_tags(fresh).target_tags.multi_output else MultiOutputRegressor(fresh)
+        origin = self.survey.xy.mean(axis=0)
+        fitted.fit(levels(self.fingerprints).toarray(), self.survey.xy[self.rows] - origin)
+        xy = fitted.predict(levels(self.queries).toarray()) + origin
+        return self.scored(" ".join(repr(fresh).split()), xy, self._nearest(9)[1])
+
+    def _nearest(self, count: int) -> tuple[Float64s, Int64s]:
         known, asked = levels(self.fingerprints), levels(self.queries)
         norms, known_by_ap = (known * known).sum(axis=1), known.T.tocsr()
         kept, step = min(count, len(self.rows)), max(1, _DISTANCES_AT_ONCE // len(self.rows))
-        nearest = [
-            np.argpartition(norms - 2 * (asked[first : first + step] @ known_by_ap).toarray(), kept - 1)[
-                :, :kept
-            ].copy()
-            for first in range(0, len(self.queries), step)
-        ]
+        nearest = []
+        for first in range(0, len(self.queries), step):
+            distances = norms - 2 * (asked[first : first + step] @ known_by_ap).toarray()
+            nearest.append(np.argpartition(distances, kept - 1)[:, :kept].copy())
         neighbours = self.rows[np.concatenate(nearest)]
         votes = np.eye(len(self.survey.floors), dtype=np.int16)[self.survey.floor[neighbours]].sum(axis=1)
         floor = np.where(np.diff(asked.indptr) > 0, votes.argmax(axis=1), -1)
-        return self.scored(f"{count}-NN", self.survey.xy[neighbours].mean(axis=1), floor)
+        return self.survey.xy[neighbours].mean(axis=1), floor
 
     def weighted(self, count: int) -> Evaluation:
         """By Sørensen distance: the `knn` model with a fixed k and no tracker."""

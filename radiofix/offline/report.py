@@ -2,12 +2,14 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from radiofix.models.model import Model
@@ -74,9 +76,7 @@ def _distribution(result: Evaluation, baseline: Evaluation) -> Figure:
     figure = Figure((8, 3.8), layout="constrained")
     axes, shares = figure.subplots(), np.linspace(0, 1, 401)
     for each, colour in ((result, _OURS), (baseline, _THEIRS)):
-        axes.plot(
-            np.quantile(each.errors["error"], shares), 100 * shares, color=colour, lw=2, label=each.name
-        )
+        axes.plot(np.quantile(each.errors["error"], shares), 100 * shares, c=colour, lw=2, label=each.name)
     widest_m = 1.6 * max(result.p90_error_m, baseline.p90_error_m, 0.1)
     axes.set(xlim=(0, widest_m), ylim=(0, 100), xlabel="Error, m", ylabel="Scans within it, %")
     axes.spines[["top", "right"]].set_visible(False)
@@ -90,22 +90,13 @@ def _maps(areas: pl.DataFrame, model: Model, reddest_m: float) -> Figure:
     floors = sorted(by_error["true_floor"])
     across = min(len(floors), 2)
     down = -(-len(floors) // across)
-    figure = Figure((9, 3.9 * down), layout="constrained")
+    figure, scale = Figure((9, 3.9 * down), layout="constrained"), Normalize(0, max(reddest_m, 0.1))
     for number, floor in enumerate(floors, 1):
         axes, here = figure.add_subplot(down, across, number), areas.filter(true_floor=floor)
         if floor in model.floors:
             surveyed = np.unique(model.survey.xy[model.survey.floor == model.floors.index(floor)], axis=0)
             axes.plot(*surveyed.T, ".", color=_THEIRS, ms=2, zorder=0)
-        dots = axes.scatter(
-            here["x"],
-            here["y"],
-            36,
-            here["error"],
-            marker="s",
-            cmap="RdYlBu_r",
-            vmin=0,
-            vmax=max(reddest_m, 0.1),
-        )
+        dots = axes.scatter(here["x"], here["y"], 36, here["error"], marker="s", cmap="RdYlBu_r", norm=scale)
         axes.set_title(f"Floor {floor}", parse_math=False)
         axes.set_aspect("equal", "datalim")
         axes.ticklabel_format(useOffset=False, style="plain")
@@ -118,19 +109,12 @@ def _worst_areas(areas: pl.DataFrame) -> str:
     # One stray scan does not make an area bad.
     tested = areas.filter(pl.col("scans") >= pl.min_horizontal(3, pl.col("scans").median()))
     worst = tested.sort("error", descending=True, maintain_order=True).head(_WORST_AREAS)
-    return _table(
-        ["Floor", "x", "y", "Scans", "Mean error, m"],
-        [
-            (floor, f"{x:.1f}", f"{y:.1f}", scans, f"{error:.1f}")
-            for floor, x, y, scans, error in worst.rows()
-        ],
-    )
+    rows = [(floor, f"{x:.1f}", f"{y:.1f}", n, f"{error:.1f}") for floor, x, y, n, error in worst.rows()]
+    return _table(["Floor", "x", "y", "Scans", "Mean error, m"], rows)
 
 
 def _floor_confusion(errors: pl.DataFrame) -> str:
-    counts = {
-        (true, found): count for true, found, count in errors.group_by("true_floor", "floor").len().rows()
-    }
+    counts = Counter(errors.select("true_floor", "floor").rows())
     found_floors = errors["floor"].unique().sort(nulls_last=True).to_list()
     rows = [
         [true, *(counts.get((true, found), "") for found in found_floors)]
@@ -165,6 +149,5 @@ def _table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 def _picture(figure: Figure, description: str) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
-    return (
-        f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
-    )
+    png = base64.b64encode(image.getvalue()).decode()
+    return f'<img alt="{description}" src="data:image/png;base64,{png}">'

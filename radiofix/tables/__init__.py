@@ -1,9 +1,7 @@
 """Surveys, tests and recorded scans, from the files and frames that people have. See docs/tables.md."""
 
-import csv
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +15,12 @@ from radiofix.signals.arrays import offsets, row_of_each
 from radiofix.signals.geo import GeoFrame
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import Survey
-from radiofix.tables.files import from_frame
+from radiofix.tables.formats import from_frame
 from radiofix.tables.headers import listed
-from radiofix.tables.paths import ARCHIVE_ERRORS, sheets_at
+from radiofix.tables.parse import ParsedTable, parse_table, with_sorted_aps
+from radiofix.tables.paths import read_errors, sheets_at
 from radiofix.tables.positions import floor_order, to_survey
-from radiofix.tables.sheet import Say
-from radiofix.tables.understand import Understood, understand, with_sorted_aps
+from radiofix.tables.sheet import Say, say_nothing
 
 Source = Any  # a path, or a polars or pandas frame
 Columns = Mapping[str, str]  # our name to the table's; "" to ignore the column that we would have taken
@@ -39,7 +37,7 @@ def read_survey(
     *,
     frame: GeoFrame | None = None,
     columns: Columns | None = None,
-    say: Say | None = None,
+    say: Say = say_nothing,
     test: bool = False,
 ) -> Survey:
     """Scans with positions, in input order, with APs and floors sorted. `say` is told what was understood.
@@ -63,17 +61,15 @@ def read_survey(
     floors = tuple(sorted(whole.floors, key=floor_order))
     floor = np.array([floors.index(label) for label in whole.floors], np.int32)[whole.floor]
     whole = replace(whole, scans=with_sorted_aps(whole.scans), floor=floor, floors=floors, frame=site_frame)
-    if say:
-        say(f"{_summary(whole.scans)}; on {'floors' if floors[1:] else 'floor'} {listed(floors)}")
+    say(f"{_summary(whole.scans)}; on {'floors' if floors[1:] else 'floor'} {listed(floors)}")
     return whole
 
 
-def read_scans(source: Source, *, columns: Columns | None = None, say: Say | None = None) -> Table:
+def read_scans(source: Source, *, columns: Columns | None = None, say: Say = say_nothing) -> Table:
     """Scans in input order, those in which nothing was heard among them. Positions are not needed."""
     tables = [table for table, _ in _tables(source, columns or {}, say, test=True)]
     scans = with_sorted_aps(tables[0].scans if len(tables) == 1 else Scans.concat([t.scans for t in tables]))
-    if say:
-        say(_summary(scans))
+    say(_summary(scans))
     if all("scan" in table.about for table in tables):
         label = pl.concat([table.about.select("scan") for table in tables], how="vertical_relaxed")["scan"]
         return Table(scans, label.cast(pl.String).to_numpy() if label.has_nulls() else label.to_numpy())
@@ -104,29 +100,20 @@ def long_table(survey: Survey) -> pl.DataFrame:
     return readings.select("scan", "device", "time", "ap", "rssi", "x", "y", "floor", "heading")
 
 
-def _tables(sources: Any, columns: Columns, say: Say | None, test: bool) -> Iterator[tuple[Understood, Say]]:
+def _tables(sources: Any, columns: Columns, say: Say, test: bool) -> Iterator[tuple[ParsedTable, Say]]:
     sources = sources if isinstance(sources, list | tuple) else [sources]
     if not sources:
         raise RadiofixError("No table was given.")
     for source in sources:
         is_path = isinstance(source, str | os.PathLike)
-        with _naming(str(source) if is_path else "the data frame"):
+        with read_errors(str(source) if is_path else "the data frame"):
             sheets = sheets_at(Path(source).expanduser(), columns, test) if is_path else [from_frame(source)]
             for sheet in sheets:
 
                 def say_of_sheet(line: str, name: str = sheet.name) -> None:
-                    if say:
-                        say(f"{name}: {line}")
+                    say(f"{name}: {line}")
 
-                yield understand(sheet, columns, say_of_sheet), say_of_sheet
-
-
-@contextmanager
-def _naming(source: str) -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, OSError, csv.Error, *ARCHIVE_ERRORS) as error:
-        raise RadiofixError(f"{source} cannot be read: {str(error).strip().splitlines()[0][:300]}") from error
+                yield parse_table(sheet, columns, say_of_sheet), say_of_sheet
 
 
 def _summary(scans: Scans) -> str:

@@ -63,9 +63,7 @@ def distinct(column: Column) -> tuple[Int32s, Column]:
     keys = values.to_physical()
     first = keys.arg_unique()
     index = keys.replace_strict(keys.gather(first), np.arange(len(first)), return_dtype=pl.Int32)
-    return index.cast(pl.Int32).to_numpy(), Column(
-        column.sheet, values.gather(first), column.rows.gather(first)
-    )
+    return index.cast(pl.Int32).to_numpy(), Column(column.sheet, values[first], column.rows[first])
 
 
 def labels(column: Column, canonical: Callable[[str], str] = str) -> tuple[Int32s, list[str]]:
@@ -81,11 +79,8 @@ def labels(column: Column, canonical: Callable[[str], str] = str) -> tuple[Int32
         "an id that a spreadsheet has rounded. Format the column as text and enter the ids again.",
     )
     # A column of whole numbers turns into 3.0, 4.0 in pandas as soon as one cell is empty.
-    text = text.str.replace(r"^(-?\d+)[.,]0+$", "$1") if _all_numbers(text) else text
+    if text.str.contains(r"^(-?\d+([.,]0+)?)?$").all():
+        text = text.str.replace(r"[.,]0+$", "")
     numbering: dict[str, int] = {}
     merged = np.array([numbering.setdefault(canonical(each), len(numbering)) for each in text], np.int32)
     return merged[index], list(numbering)
-
-
-def _all_numbers(text: pl.Series) -> bool:
-    return bool(text.str.contains(r"^(-?\d+([.,]0+)?)?$").all())

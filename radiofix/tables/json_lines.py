@@ -32,14 +32,9 @@ def _rows(name: str, records: list[tuple[int, dict[str, Any]]], first_scan: int,
         line = records[is_scan.index(False)][0]
         raise RadiofixError(f"{name}, line {line}: `{rssi}` must map APs to levels, as on the other lines.")
     fields = dict.fromkeys(field for _, record in records for field in record)
-    about = pl.DataFrame(
-        [
-            _cells(field, (record.get(field) for _, record in records))
-            for field in fields
-            if field != rssi or not is_scan[0]
-        ]
-    )
-    about = about.hstack([pl.Series(ROW, [line for line, _ in records])])
+    plain = (field for field in fields if field != rssi or not is_scan[0])
+    columns = [_cells(field, (record.get(field) for _, record in records)) for field in plain]
+    about = pl.DataFrame([*columns, pl.Series(ROW, [line for line, _ in records])])
     if not is_scan[0]:
         return about
     if "scan" not in fields:
@@ -55,7 +50,7 @@ def _cells(header: str, values: Iterable[Any]) -> pl.Series:
 
 
 def _records(name: str, content: Content) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object, after its line or, in a JSON array, the line that the array starts on."""
+    """Pairs of line number and object. The objects of a JSON array all have the array's first line."""
     with open_text(content) as text:
         for number, line in enumerate(text, 1):
             if not line.strip():
@@ -65,9 +60,8 @@ def _records(name: str, content: Content) -> Iterator[tuple[int, dict[str, Any]]
                 records = json.loads(line + text.read()) if is_array else [json.loads(line)]
             except (ValueError, RecursionError) as error:
                 at = number + (getattr(error, "lineno", 1) - 1 if is_array else 0)
-                raise RadiofixError(
-                    f"{name}, line {at}: broken JSON ({getattr(error, 'msg', error)})."
-                ) from None
+                cause = getattr(error, "msg", error)
+                raise RadiofixError(f"{name}, line {at}: broken JSON ({cause}).") from None
             for record in records:
                 if not isinstance(record, dict):
                     raise RadiofixError(f"{name}, line {number}: each scan must be a JSON object.")

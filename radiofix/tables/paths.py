@@ -1,28 +1,41 @@
 """From a path to its sheets. A path may run on into an archive, and may end in wildcards."""
 
+import csv
 import gzip
 import lzma
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePosixPath
 
+import polars as pl
+
 from radiofix.errors import RadiofixError
 from radiofix.tables import uji_library
-from radiofix.tables.files import read_file
+from radiofix.tables.formats import read_file
 from radiofix.tables.headers import listed
 from radiofix.tables.sheet import Content, Sheet
 
 MAX_UNPACKED_BYTES = 2 << 30
-ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 _TABLES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl")
 _LIBRARY_DEPTH = 4  # UJI_LIB_DB/db/01/trn01rss.csv
 
 Members = Iterator[tuple[str, Callable[[], Content]]]
+
+
+@contextmanager
+def read_errors(source: str) -> Iterator[None]:
+    """Turns what a library raises for a damaged file into our error."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, OSError, csv.Error, *_ARCHIVE_ERRORS) as error:
+        raise RadiofixError(f"{source} cannot be read: {str(error).strip().splitlines()[0][:300]}") from error
 
 
 def sheets_at(path: Path, columns: Mapping[str, str], test: bool) -> Iterator[Sheet]:
@@ -49,6 +62,8 @@ def sheets_at(path: Path, columns: Mapping[str, str], test: bool) -> Iterator[Sh
     tables: dict[str, Content] = {}
     is_library = False
     for member, read in members:
+        if PurePosixPath(member).name.startswith((".", "~$")):  # macOS's ._ twins, and Excel's lock files
+            continue
         if uji_library.FILE.fullmatch(member):
             is_library = True
             if uji_library.is_chosen(member, pattern, test):
@@ -58,9 +73,7 @@ def sheets_at(path: Path, columns: Mapping[str, str], test: bool) -> Iterator[Sh
     if library:
         yield uji_library.library_sheet(str(path), library)
     elif is_library and "." not in pattern:
-        raise RadiofixError(
-            f"{path} matches none of the UJI Library's sets. Choose them as in {base}/02/trn01."
-        )
+        raise RadiofixError(f"{path} matches none of the UJI Library's sets. Choose as in {base}/02/trn01.")
     else:
         for member in sorted(tables) if pattern and tables else [_only_table(path, list(tables), test)]:
             yield read_file(str(base / member), tables[member], columns)
@@ -84,7 +97,7 @@ def _in_folder(folder: Path, pattern: str) -> Members:
         for file in chain.from_iterable(depths):
             yield file.resolve().as_posix(), file.resolve
     for file in folder.glob(pattern) if pattern else chain(folder.glob("*"), folder.glob("*/*Data.csv")):
-        if file.is_file() and not file.name.startswith((".", "~$")):
+        if file.is_file():
             yield file.relative_to(folder).as_posix(), file.resolve
 
 
@@ -98,18 +111,15 @@ def _in_archive(path: Path) -> Members:
         _check_size(path, total)
         return read()
 
-    def wanted(name: str) -> bool:
-        return not PurePosixPath(name).name.startswith(".")  # macOS adds a ._ twin of each file
-
     if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path) as zipped:
             for entry in zipped.infolist():
-                if not entry.is_dir() and wanted(entry.filename):
+                if not entry.is_dir():
                     yield entry.filename, partial(counted, entry.file_size, partial(zipped.read, entry))
     else:
         with tarfile.open(path) as tar:
             for info in tar:
-                if info.isfile() and wanted(info.name) and (stream := tar.extractfile(info)):
+                if info.isfile() and (stream := tar.extractfile(info)):
                     yield info.name, partial(counted, info.size, stream.read)
 
 

@@ -1,4 +1,4 @@
-"""Understood scans as a survey: positions in metres, and floor labels."""
+"""Parsed scans as a survey: positions in metres, and floor labels."""
 
 import re
 
@@ -8,14 +8,14 @@ import polars as pl
 from radiofix.signals.geo import GeoFrame
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
 from radiofix.tables.headers import listed, unit
+from radiofix.tables.parse import ParsedTable
 from radiofix.tables.sheet import ROW, Say
-from radiofix.tables.understand import Understood
 
 _WIDEST_SITE_M = 100_000
 _NARROWEST_SITE_M = 0.05
 
 
-def to_survey(table: Understood, frame: GeoFrame | None, say: Say) -> Survey:
+def to_survey(table: ParsedTable, frame: GeoFrame | None, say: Say) -> Survey:
     """Its `frame` is set only if the table is in degrees: the frame given, or else one at the site."""
     sheet, about = table.sheet, table.about
     east, north = ("x", "y") if "x" in about and "y" in about else ("longitude", "latitude")
@@ -31,13 +31,8 @@ def to_survey(table: Understood, frame: GeoFrame | None, say: Say) -> Survey:
     if not placed.all():
         first, readings = about[ROW][int(placed.argmin())], np.diff(table.scans.indptr)
         if 2 * readings[placed].sum() <= readings.sum():
-            raise sheet.error(
-                "most readings, such as this one, have no position. Fill it in on every row.", first
-            )
-        say(
-            f"left out {np.count_nonzero(~placed):,} scans with no position, the first on "
-            f"{sheet.place(first)}"
-        )
+            raise sheet.error("most readings, such as this one, have no position. Fill in every row.", first)
+        say(f"left out {np.sum(~placed):,} scans with no position, the first on {sheet.place(first)}")
     about, xy = about.filter(placed), xy[placed]
     scans = table.scans if placed.all() else table.scans.take(np.flatnonzero(placed))
 
@@ -47,9 +42,8 @@ def to_survey(table: Understood, frame: GeoFrame | None, say: Say) -> Survey:
         xy = frame.to_metres(xy[:, 1], xy[:, 0])
         if (far := ~in_range | (np.abs(xy).max(axis=1) > _WIDEST_SITE_M)).any():
             raise sheet.error(
-                f"this position is over {_WIDEST_SITE_M // 1000} km from the site. Check its "
-                "latitude and longitude; "
-                "if the columns hold metres, name them with --column x=NAME --column y=NAME.",
+                f"this position is over {_WIDEST_SITE_M // 1000} km from the site. Check its latitude and "
+                "longitude; if the columns hold metres, name them with --column x=NAME --column y=NAME.",
                 about[ROW][int(far.argmax())],
             )
         say(f"positions are degrees, read as metres east and north of {frame.lat}, {frame.lon}")
@@ -58,18 +52,15 @@ def to_survey(table: Understood, frame: GeoFrame | None, say: Say) -> Survey:
         if east == "longitude":
             say("longitude and latitude are out of range for degrees, so they are read as metres")
         elif in_range.all() and 0 < np.ptp(xy, axis=0).max() < _NARROWEST_SITE_M:
-            raise sheet.error(
-                "x and y span under 5 cm. If they are degrees, name them longitude and latitude."
-            )
+            raise sheet.error("x and y span under 5 cm. If they are degrees, name them lon and lat.")
 
     label = _floor_labels(table, about)
     floors = tuple(sorted(label.unique(), key=floor_order))
-    return Survey(
-        scans, xy, label.cast(pl.Enum(floors)).to_physical().to_numpy().astype(np.int32), floors, frame
-    )
+    floor = label.cast(pl.Enum(floors)).to_physical().to_numpy().astype(np.int32)
+    return Survey(scans, xy, floor, floors, frame)
 
 
-def _floor_labels(table: Understood, about: pl.DataFrame) -> pl.Series:
+def _floor_labels(table: ParsedTable, about: pl.DataFrame) -> pl.Series:
     label = pl.repeat(DEFAULT_FLOOR, about.height, eager=True)
     for role in ("floor", "building"):
         if role in about and not (blank := about[role] == "").all():

@@ -13,7 +13,11 @@ from radiofix.errors import RadiofixError
 ROW = "\0row"  # a name that no file's column has
 OVERFLOW = "\0overflow"  # the cell after the header's last: a row that fills it has slipped
 Content = Path | bytes
-Say = Callable[[str], None]
+Say = Callable[[str], None]  # takes a remark on what was understood
+
+
+def say_nothing(line: str) -> None:
+    pass
 
 
 def open_text(content: Content) -> TextIO:
@@ -22,15 +26,11 @@ def open_text(content: Content) -> TextIO:
     return io.TextIOWrapper(stream, "utf-8-sig", errors="replace", newline="")
 
 
-def _row_number(row: int) -> str:
-    return f"row {row + 1}"
-
-
 @dataclass(frozen=True)
 class Sheet:
     name: str
     cells: pl.LazyFrame
-    place: Callable[[int], str] = _row_number  # a row of `cells` in the user's terms: "line 12"
+    place: Callable[[int], str] = lambda row: f"row {row + 1}"  # a row of `cells` in the user's terms
     decimal_comma: bool = False  # whether "1,234" is known to be a little over one
     spreadsheet: bool = False  # whether an empty cell may be the rest of a merged one
 

@@ -75,7 +75,7 @@ def _from_numbers(column: Column, say: Say) -> Float64s:
     header = column.values.name
     if dated.any() or np.isnan(given).all():
         return epoch_ms
-    # A spreadsheet counts days from 1899-12-30. A second of those has endless decimals; a clock's has six.
+    # A spreadsheet counts days from 1899-12-30. They need over six decimals, unlike a clock's seconds.
     days_ms = (given - _SPREADSHEET_1970) * 86_400_000
     in_range = np.nanmin(days_ms) >= YEAR_2000_MS and np.nanmax(days_ms) <= _YEAR_2100_MS
     if in_range and not unit(header) and (np.abs(given - given.round(6)) > 1e-9).any():
@@ -84,9 +84,8 @@ def _from_numbers(column: Column, say: Say) -> Float64s:
     if scale := _UNIT_MS.get(unit(header)) or _UNIT_MS.get(plain(header)):
         return given * scale
     gaps = np.diff(np.unique(given[~np.isnan(given)]))
-    if (epoch_ms > _YEAR_2100_MS).any() or (
-        len(gaps) and not _SCAN_GAPS_S[0] <= np.median(gaps) <= _SCAN_GAPS_S[1]
-    ):
+    like_seconds = not len(gaps) or _SCAN_GAPS_S[0] <= np.median(gaps) <= _SCAN_GAPS_S[1]
+    if (epoch_ms > _YEAR_2100_MS).any() or not like_seconds:
         column.refuse(
             pl.Series(~np.isnan(given)),
             f"which is no epoch time, so its unit is unknown. Name the column time_s or time_ms. {_ADVICE}",
@@ -128,11 +127,7 @@ def _from_text(column: Column, text: pl.Series, dates: Column | None) -> Float64
 def _days_ms(column: Column, parts: pl.DataFrame) -> pl.Series:
     """The whole column decides between day first and month first."""
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
-    year_first, named_a, named_b = (
-        a.str.contains(r"^\d{4}"),
-        a.str.contains("^[a-z]"),
-        b.str.contains("^[a-z]"),
-    )
+    year_first, named_a, named_b = a.str.contains(r"^\d{4}"), a >= "a", b >= "a"
 
     def read(day_first: bool) -> pl.Series:
         month_second = year_first | named_b | (~named_a & day_first)

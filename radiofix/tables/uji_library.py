@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from radiofix.errors import RadiofixError
-from radiofix.tables.sheet import Content, Sheet
+from radiofix.tables.sheet import Content, Sheet, open_text
 
 FILE = re.compile(r"(?:.*/)?(?P<set>[^/]+/(?:trn|tst)\d\d)(?P<part>rss|crd|tms|ids)\.csv")
 _NOT_HEARD = 100
@@ -37,13 +37,9 @@ def library_sheet(name: str, members: Iterable[tuple[str, Content]]) -> Sheet:
 
 
 def _readings(content: Content) -> pl.DataFrame:
-    lines = (
-        (content if isinstance(content, bytes) else content.read_bytes())
-        .decode(errors="replace")
-        .splitlines()
-    )
     try:
-        levels = np.loadtxt(lines, np.float32, delimiter=",", ndmin=2)
+        with open_text(content) as lines:
+            levels = np.loadtxt(lines, np.float32, delimiter=",", ndmin=2)
     except ValueError as error:
         raise RadiofixError(f"A UJI Library file of levels is damaged: {error}") from None
     kept = levels != _NOT_HEARD

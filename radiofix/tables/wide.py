@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,10 +27,14 @@ _STRONGEST_TYPICAL_DBM = -20
 _FILLER_BELOW_DBM, _FILLER_SHARE = -100, 0.02
 
 
-def wide_readings(
-    sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say: Say
-) -> tuple[Int64s, Int32s, Float32s, list[str]]:
-    """The row, AP and level of each reading that was heard, and the APs."""
+class Readings(NamedTuple):
+    scan: Int64s
+    ap: Int32s  # indices into `aps`
+    rssi_dbm: Float32s  # "not heard" values may be among them
+    aps: list[str]
+
+
+def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say: Say) -> Readings:
     aps: dict[str, int] = {}
     rows, ap, levels, ignored = [], [], [], []
     for header in headers:
@@ -43,7 +48,7 @@ def wide_readings(
             raise sheet.error(f"the header {name[:40]!r} is not UTF-8 text of at most {MAX_ID_BYTES} bytes.")
         with np.errstate(over="ignore"):
             level = read.astype(np.float32)
-        # Levels without their sign are kept, so that a table full of them is refused, not thinned.
+        # Levels with no minus sign are kept, so that a table full of them is refused, not emptied.
         kept = np.flatnonzero(is_heard(level) | ((level > 1) & (level < 100)))
         rows.append(kept)
         levels.append(level[kept])
@@ -63,7 +68,7 @@ def wide_readings(
         say(f"no cell is empty, so {weakest:g} is read as not heard")
         kept = np.flatnonzero(rssi_dbm > weakest)
         row, number, rssi_dbm = row[kept], number[kept], rssi_dbm[kept]
-    return row, number, rssi_dbm, list(aps)
+    return Readings(row, number, rssi_dbm, list(aps))
 
 
 def _if_levels(column: Column) -> Float64s | None:
@@ -73,11 +78,9 @@ def _if_levels(column: Column) -> Float64s | None:
     try:
         read = numbers(column)
     except RadiofixError:
-        like_levels = (
-            column.values.dtype == pl.Categorical and trimmed(column).str.contains(r"^-\d\d\b").sum()
-        )
-        if 2 * like_levels > column.values.count():
-            raise  # an AP's column with a slip in it
+        is_text = column.values.dtype == pl.Categorical
+        if is_text and 2 * trimmed(column).str.contains(r"^-\d\d\b").sum() > column.values.count():
+            raise  # an AP's column with a typing error in it
         return None
     negative = read[(read < 0) & (read >= -120)]
     positive = np.count_nonzero((read > 0) & ~np.isin(read, (1, 100, 127, 200, 255)))

@@ -120,6 +120,21 @@ def test_compare_holds_out_whole_points(small_survey):
     assert results[1].errors["error"].min() > 0
 
 
+def test_compare_takes_scikit_learn_regressors(small_survey, walks):
+    from sklearn.neighbors import KNeighborsRegressor
+    from sklearn.svm import SVR
+
+    results = radiofix.compare(long_table(small_survey), walks, models=[KNeighborsRegressor(9), SVR])
+    error_m = {each.name: each.mean_error_m for each in results}
+    assert error_m["KNeighborsRegressor(n_neighbors=9)"] == pytest.approx(error_m["9-NN"], abs=0.01)
+    assert error_m["SVR()"] < 2 * error_m["9-NN"]
+
+
+def test_dir_lists_the_api():
+    assert {"adapt", "compare", "evaluate", "load", "locate", "save", "train"} <= set(dir(radiofix))
+    assert all(getattr(radiofix, name) for name in dir(radiofix))
+
+
 def test_the_plain_baseline_agrees_with_scikit_learn(small_survey, small_walks):
     from sklearn.neighbors import KNeighborsRegressor
 

@@ -1,7 +1,7 @@
 """Which of two models is better, with no labels to tell.
 
 Some of the APs that did not change are hidden from both. The closer a model then places a scan, the better
-its own survey at that place foretells which of the hidden APs were heard, and how loudly.
+its own survey at that place predicts which of the hidden APs were heard, and how loudly.
 """
 
 from dataclasses import dataclass, replace
@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from radiofix.engine.tracker import untracked
 from radiofix.models.model import Model
 from radiofix.models.reception import Reception, fringe_of, strength
 from radiofix.signals.arrays import Bools, Float64s, Int32s, Int64s, row_of_each
 from radiofix.signals.scans import Scans
 from radiofix.signals.windows import device_windows
-from radiofix.upkeep.adapt.traffic import thinned, visits, whole_round
+from radiofix.upkeep.adapt.traffic import scan_window, thinned, visits
 
 _MOST_READINGS = 200_000
 _MOST_SCANS = 3000
@@ -24,8 +25,8 @@ _STANDARD_ERRORS = 2.5
 
 
 @dataclass(frozen=True)
-class Check:
-    """Mean errors in foretelling the hidden APs, per reading of them."""
+class HoldoutCheck:
+    """Mean errors in predicting the hidden APs, per reading of them."""
 
     before_db: float
     after_db: float
@@ -33,12 +34,11 @@ class Check:
 
     @property
     def worse(self) -> bool:
-        return self.after_db - self.before_db > max(
-            _TOLERATED * self.before_db, _STANDARD_ERRORS * self.doubt_db
-        )
+        tolerated_db = max(_TOLERATED * self.before_db, _STANDARD_ERRORS * self.doubt_db)
+        return self.after_db - self.before_db > tolerated_db
 
 
-def check(old: Model, new: Model, scans: Scans, unchanged: Bools, seed: int) -> Check | None:
+def check(old: Model, new: Model, scans: Scans, unchanged: Bools, seed: int) -> HoldoutCheck | None:
     """`unchanged` marks some of `scans.aps`, which both models know. None if none of them was heard."""
     rng = np.random.default_rng(seed)
     scans = thinned(scans, seed, _MOST_READINGS)
@@ -46,10 +46,10 @@ def check(old: Model, new: Model, scans: Scans, unchanged: Bools, seed: int) -> 
     rows = np.sort(rng.permutation(len(scans))[:_MOST_SCANS])
 
     def is_hidden(row: Int64s, ap: Int32s) -> Bools:
-        """For a whole visit, or a window would hold the AP all the same."""
+        """An AP is hidden for a whole visit, so that no earlier scan in the window holds it."""
         return unchanged[ap] & ((turn[ap] + visit[row]) % _HIDDEN_ONE_IN == 0)
 
-    means = device_windows(scans, len(scans.aps), whole_round(scans)).take(rows).means()
+    means = device_windows(scans, len(scans.aps), scan_window(scans)).take(rows).means()
     asked = is_hidden(rows[row_of_each(means.indptr)], means.ap)
     if not asked.any():
         return None
@@ -70,7 +70,7 @@ def check(old: Model, new: Model, scans: Scans, unchanged: Bools, seed: int) -> 
 
     before_db, after_db = errors_db(old), errors_db(new)
     by_visit = np.bincount(visit[rows], after_db - before_db - np.mean(after_db - before_db))
-    return Check(float(before_db.sum()), float(after_db.sum()), float(np.linalg.norm(by_visit)))
+    return HoldoutCheck(float(before_db.sum()), float(after_db.sum()), float(np.linalg.norm(by_visit)))
 
 
 def _positions(model: Model, scans: Scans, rows: Int64s) -> tuple[Int32s, Float64s]:
@@ -79,8 +79,5 @@ def _positions(model: Model, scans: Scans, rows: Int64s) -> tuple[Int32s, Float6
     heard = np.flatnonzero(windows.indptr[windows.stop] > windows.indptr[windows.start])
     floor, xy = np.full(len(rows), -1, np.int32), np.zeros((len(rows), 2))
     if len(heard):
-        estimates = model.estimate(windows.take(heard))
-        likeliest = estimates.floor_probability.argmax(axis=1)
-        floor[heard] = np.where(estimates.floor_probability.any(axis=1), likeliest, -1)
-        xy[heard] = np.nan_to_num(estimates.xy[np.arange(len(heard)), likeliest])
-    return floor, xy
+        floor[heard], xy[heard], _ = untracked(model.estimate(windows.take(heard)))
+    return floor, np.nan_to_num(xy)

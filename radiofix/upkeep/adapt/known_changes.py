@@ -10,9 +10,9 @@ from radiofix.errors import RadiofixError
 from radiofix.models.reception import Reception
 from radiofix.signals.arrays import Bools, row_of_each
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
-from radiofix.upkeep.adapt.evidence import NEAR_M, Evidence
-from radiofix.upkeep.adapt.mending import LEAST_PLACES, Mended, carried_out
-from radiofix.upkeep.adapt.plan import Fate, decide
+from radiofix.upkeep.adapt.comparison import NEAR_M, Comparison
+from radiofix.upkeep.adapt.decisions import Fate, decide
+from radiofix.upkeep.adapt.update import LEAST_PLACES, UpdatedSurvey, apply_decisions
 
 _REPLACED_WITHIN_M = 2.5
 _BORDER_M = 8.0
@@ -20,11 +20,10 @@ _BORDER_M = 8.0
 
 def with_new_ids(survey: Survey, new_ids: Mapping[str, str]) -> Survey:
     """All at once, so two APs may swap their ids."""
-    if not new_ids.keys() & set(survey.scans.aps):
-        swapped = " Its new ids are: are the columns swapped?" * bool(
-            set(new_ids.values()) & set(survey.scans.aps)
-        )
-        raise RadiofixError(f"None of the table's old ids is in the model.{swapped}")
+    known = set(survey.scans.aps)
+    if known.isdisjoint(new_ids):
+        hint = " Its new ids are: are the columns swapped?" * bool(known & set(new_ids.values()))
+        raise RadiofixError(f"None of the table's old ids is in the model.{hint}")
     aps = tuple(new_ids.get(ap, ap) for ap in survey.scans.aps)
     ap, count = Counter(aps).most_common(1)[0]
     if count > 1:
@@ -37,11 +36,11 @@ def with_new_ids(survey: Survey, new_ids: Mapping[str, str]) -> Survey:
 class Resurveyed:
     survey: Survey  # the new scans, then the old ones that `kept` marks
     kept: Bools
-    mended: Mended | None  # what the new scans showed of the APs, if enough of them lie on old ground
+    updated: UpdatedSurvey | None  # what the new scans showed of the APs, if enough of them lie on old ground
 
 
 def resurveyed(survey: Survey, fresh: Survey, seed: int) -> Resurveyed:
-    """The fresh scans replace the old ones near them, and what they show of the APs mends the rest."""
+    """The fresh scans replace the old ones near them, and what they show of the APs updates the rest."""
     if fresh.floors == (DEFAULT_FLOOR,) and DEFAULT_FLOOR not in survey.floors:
         if len(survey.floors) > 1:
             raise RadiofixError(f"The re-survey names no floor. The model's are {', '.join(survey.floors)}.")
@@ -55,16 +54,17 @@ def resurveyed(survey: Survey, fresh: Survey, seed: int) -> Resurveyed:
     number = np.arange(len(both.scans.aps))
     heard = np.bincount(fresh.scans.ap, minlength=len(number)) > 0
     on_old_ground = fresh.take(np.flatnonzero(surveyed.nearest(fresh.floor, fresh.xy)[0] <= NEAR_M))
-    mended, unsettled = None, number >= known
+    updated, unsettled = None, number >= known
     if np.sum(surveyed.nearest(measured.floor, measured.xy)[0] <= NEAR_M) >= LEAST_PLACES:
         if not (on_old_ground.scans.ap < known).any():
-            raise RadiofixError(
-                "The re-survey hears none of the model's APs. Give a table of old and new ids."
-            )
-        evidence = Evidence(on_old_ground, surveyed, np.where(heard & ~unsettled, number, -1))
-        plan = decide(evidence, known, heard, surveyed_again=True)
-        mended = Mended(carried_out(plan, survey, evidence, seed), plan, evidence)
-        survey, unsettled = mended.survey, plan.has(Fate.RARE, Fate.UNSTEADY, Fate.UNCOVERED, Fate.WITHDRAWN)
+            raise RadiofixError("The re-survey hears none of the model's APs. Give a table of their new ids.")
+        compared = Comparison(on_old_ground, surveyed, np.where(heard & ~unsettled, number, -1))
+        decided = decide(compared, known, heard, surveyed_again=True)
+        updated = UpdatedSurvey(apply_decisions(decided, survey, compared, seed), decided, compared)
+        survey, unsettled = (
+            updated.survey,
+            decided.has(Fate.RARE, Fate.UNSTEADY, Fate.UNCOVERED, Fate.WITHDRAWN),
+        )
 
     old = survey.take(np.flatnonzero(kept))
     if len(old):
@@ -75,4 +75,4 @@ def resurveyed(survey: Survey, fresh: Survey, seed: int) -> Resurveyed:
         fresh = replace(fresh, scans=fresh.scans.keeping(~dropped[fresh.scans.ap]))
     # Walk numbers of the old survey must not run into the fresh one's device names.
     fresh = replace(fresh, scans=replace(fresh.scans, device="fresh " + fresh.scans.device))
-    return Resurveyed(Survey.concat([fresh, old]), kept, mended)
+    return Resurveyed(Survey.concat([fresh, old]), kept, updated)

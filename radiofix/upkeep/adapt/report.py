@@ -1,15 +1,14 @@
 """What adapting changed, for people and as JSON."""
 
-from collections import defaultdict
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 import numpy as np
 
-from radiofix.upkeep.adapt.check import Check
-from radiofix.upkeep.adapt.mending import Mended
-from radiofix.upkeep.adapt.plan import Fate
+from radiofix.upkeep.adapt.check import HoldoutCheck
+from radiofix.upkeep.adapt.decisions import Fate
+from radiofix.upkeep.adapt.update import UpdatedSurvey
 
 Action = Literal["renamed", "added", "corrected", "retired", "ignored"]
 
@@ -27,23 +26,23 @@ _WORDS: dict[Fate, tuple[Action, str]] = {
 }
 
 
-class Change(msgspec.Struct, frozen=True, omit_defaults=True):
+class ApChange(msgspec.Struct, frozen=True, omit_defaults=True):
     ap: str
     action: Action
     detail: str
     was: str | None = None  # the id that a renamed AP had
 
 
-class Report(msgspec.Struct, frozen=True, kw_only=True):
+class AdaptReport(msgspec.Struct, frozen=True, kw_only=True):
     old_model: str
     new_model: str
-    changes: list[Change]
+    changes: list[ApChange]
     scans: int = 0  # that were placed
     covered_share: float = 0.0  # of the survey's places, that they passed
     since_ms: int | None = None  # set if earlier scans were left out, because APs died among them
     resurveyed_scans: int = 0
     replaced_scans: int = 0  # of the old survey
-    check: Check | None = None
+    check: HoldoutCheck | None = None
 
     def lines(self) -> list[str]:
         lines = []
@@ -58,11 +57,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
             lines.append(
                 f"{self.resurveyed_scans:,} re-surveyed scans replace {self.replaced_scans:,} old ones."
             )
-        by_action = defaultdict(list)
-        for change in self.changes:
-            by_action[change.action].append(change)
-        for action in dict.fromkeys(action for action, _ in _WORDS.values()):
-            if changes := by_action[action]:
+        for action in get_args(Action):
+            if changes := [change for change in self.changes if change.action == action]:
                 lines.append(f"{action.capitalize()} {len(changes):,} AP{'s' * (len(changes) > 1)}:")
                 lines += [_printable(f"  {change.ap}: {change.detail}") for change in changes[:_LISTED]]
                 lines += [f"  and {len(changes) - _LISTED:,} more"] * (len(changes) > _LISTED)
@@ -74,19 +70,20 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         return lines
 
 
-def changes_in(mended: Mended) -> list[Change]:
+def changes_in(updated: UpdatedSurvey) -> list[ApChange]:
     """The most heard APs first. Those heard too seldom to judge are left out."""
-    plan, live, survey = mended.plan, mended.evidence.live, mended.survey
+    decided, live, survey = updated.decided, updated.compared.live, updated.survey
     loudest, changes = live.loudest(), []
-    listed = np.flatnonzero(plan.has(*_WORDS))
-    for ap in listed[
-        np.argsort(-np.maximum(mended.evidence.heard, mended.evidence.due)[listed], kind="stable")
-    ]:
-        action, words = _WORDS[Fate(plan.fate[ap])]
-        source, (x, y) = survey.scans.aps[plan.source[ap]], live.xy[loudest[ap]]
+    listed = np.flatnonzero(decided.has(*_WORDS))
+    readings = np.maximum(updated.compared.heard, updated.compared.due)
+    for ap in listed[np.argsort(-readings[listed], kind="stable")]:
+        action, words = _WORDS[Fate(decided.fate[ap])]
+        source, (x, y) = survey.scans.aps[decided.source[ap]], live.xy[loudest[ap]]
         place = f"{x:.0f}, {y:.0f} on floor {survey.floors[live.floor[loudest[ap]]]}"
-        detail = words.format(source=source, place=place, offset_db=plan.offset_db[ap])
-        changes.append(Change(survey.scans.aps[ap], action, detail, source if action == "renamed" else None))
+        detail = words.format(source=source, place=place, offset_db=decided.offset_db[ap])
+        changes.append(
+            ApChange(survey.scans.aps[ap], action, detail, source if action == "renamed" else None)
+        )
     return changes
 
 

@@ -45,7 +45,7 @@ def thinned(scans: Scans, seed: int, most_readings: int = MOST_READINGS) -> Scan
     return scans.take(np.flatnonzero(np.isin(visit, kept)))
 
 
-def whole_round(scans: Scans) -> WindowSpec:
+def scan_window(scans: Scans) -> WindowSpec:
     """The shortest window that holds all that a device hears, for these scans."""
     nowhere = np.zeros((len(scans), 2)), np.zeros(len(scans), np.int32)
     return natural_window(Survey(scans, *nowhere, (DEFAULT_FLOOR,)))
@@ -59,7 +59,7 @@ def placed(scans: Scans, survey: Survey, trusted: Bools) -> Survey:
     reference = replace(survey, scans=survey.scans.keeping(trusted[survey.scans.ap]))
     reference = reference.take(np.flatnonzero(np.diff(reference.scans.indptr)))
     heard = scans.keeping(trusted[scans.ap])
-    windows = device_windows(heard, len(scans.aps), whole_round(heard))
+    windows = device_windows(heard, len(scans.aps), scan_window(heard))
     rows = np.flatnonzero(np.diff(windows.means().indptr) >= _LEAST_APS)
     if len(rows) == 0 or len(reference) == 0:
         return replace(survey.take(rows[:0]), scans=scans.take(rows[:0]))
@@ -68,7 +68,7 @@ def placed(scans: Scans, survey: Survey, trusted: Bools) -> Survey:
     estimates = locator.estimate(windows.take(rows))
     found = np.flatnonzero(estimates.floor_probability.any(axis=1))
     scans, probability = scans.take(rows[found]), estimates.floor_probability[found]
-    # Under an AP that is hidden, the one on the next floor is loudest. A little earlier or later, it is not.
+    # Right under a hidden AP, the next floor's is loudest, so the floor is voted on over some seconds.
     votes = _smoothed(scans, device_numbers(scans), probability, _FLOOR_OVER_MS)
     floor = (votes * (probability > 0)).argmax(axis=1).astype(np.int32)
     track = device_numbers(scans) * len(survey.floors) + floor
@@ -77,16 +77,12 @@ def placed(scans: Scans, survey: Survey, trusted: Bools) -> Survey:
 
 
 def _smoothed(scans: Scans, track: Int64s, values: Float32s, over_ms: int) -> Float64s:
-    """Each row of `values` as the mean of its track's, this long either way."""
+    """A centred moving average of `values` along each track, over ± `over_ms`."""
     order = np.lexsort((scans.time_ms, track))
     time_ms = scans.time_ms[order]
     follows = (np.diff(track[order], prepend=-1) == 0) & (time_ms != NO_TIME)
     clock_ms = np.cumsum(np.where(follows, np.diff(time_ms, prepend=0), 2 * over_ms))
-    first, last = (
-        np.searchsorted(clock_ms, clock_ms - over_ms),
-        np.searchsorted(clock_ms, clock_ms + over_ms, "right"),
-    )
-    sums = np.concatenate(
-        [np.zeros((1, values.shape[1])), np.cumsum(values[order], axis=0, dtype=np.float64)]
-    )
+    first = np.searchsorted(clock_ms, clock_ms - over_ms)
+    last = np.searchsorted(clock_ms, clock_ms + over_ms, "right")
+    sums = np.pad(np.cumsum(values[order], axis=0, dtype=np.float64), ((1, 0), (0, 0)))
     return ((sums[last] - sums[first]) / (last - first)[:, None])[np.argsort(order)]

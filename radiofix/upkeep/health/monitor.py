@@ -26,6 +26,7 @@ from radiofix.upkeep.health.shifts import natural_errors_db, shifted
 from radiofix.upkeep.health.tally import (
     WITNESSES,
     Expectations,
+    Sample,
     Sums,
     Tally,
     clear_heard,
@@ -63,7 +64,7 @@ class Health:
         self._began_ms = self._now_ms = self._sampled_ms = 0
         self._sums, self._heard = Sums.zeros(count), np.zeros(count, bool)
         self._aged_ms = np.zeros(count, np.int64)
-        self._newcomers = Newcomers(count, self._expectations.fringe_dbm)
+        self._newcomers = Newcomers(count, self._expectations.edge_dbm)
         self._rng = np.random.default_rng(0)
         # The loops are compiled or loaded now, so that the first batch does not wait for them.
         nothing = np.zeros(0, np.int64)
@@ -84,9 +85,8 @@ class Health:
 
     def tally(self) -> Tally:
         clear_heard(self._heard, self._now_ms, self._sums.heard_ms, self._sums.missed)
-        return Tally(
-            self._began_ms, self._now_ms, deepcopy(self._sums), self._newcomers.lasting(self._now_ms)
-        )
+        newcomers = self._newcomers.lasting(self._now_ms)
+        return Tally(self._began_ms, self._now_ms, deepcopy(self._sums), newcomers)
 
     def ailing(self, tally: Tally | None = None) -> list[Ailing]:
         """The findings in this watch's own tally, or in a total. The worst of each kind come first."""
@@ -115,13 +115,8 @@ class Health:
         self._newcomers.observe(scans, rows, labels, xy, witness, self._now_ms)
 
     def _compare(self, scans: Scans, place: Int64s, witness: Int64s) -> None:
-        readings = scans.indptr, scans.ap, scans.rssi_dbm, self._conflicts.of(scans)
-        sums = (
-            self._sums,
-            self._aged_ms,
-            np.full(len(self._heard), self._expectations.fringe_dbm, np.float32),
-        )
-        compare(*readings, place, witness, self._now_ms, self._expectations, *sums)
+        sample = Sample(scans.indptr, scans.ap, scans.rssi_dbm, self._conflicts.of(scans), place, witness)
+        compare(sample, self._now_ms, self._expectations, self._sums, self._aged_ms)
         clear_heard(self._heard, self._now_ms, self._sums.heard_ms, self._sums.missed)
 
     def _surveyed(self, ap: int, problem: Problem, detail: str) -> Ailing:
@@ -146,7 +141,7 @@ def _expectations(coverage: Reception) -> Expectations:
         level_dbm=coverage.level_dbm,
         due=coverage.dependable() & coverage.nearby(coverage.peaks(), _NEARBY_SHARE),
         area=1 << cells(coverage.floor, coverage.xy, _AREA_M) % _AREA_BITS,
-        fringe_dbm=coverage.fringe + SILENT_DBM,
+        edge_dbm=coverage.fringe + SILENT_DBM,
     )
 
 

@@ -33,8 +33,8 @@ class Newcomer(msgspec.Struct, array_like=True):
 
 
 class Newcomers:
-    def __init__(self, known: int, fringe_dbm: float) -> None:
-        self._known, self._loud_dbm = known, fringe_dbm + _LOUD_DB
+    def __init__(self, known: int, edge_dbm: float) -> None:
+        self._known, self._loud_dbm = known, edge_dbm + _LOUD_DB
         self._seen: dict[str, Newcomer] = {}
         self._looked_ms = 0
 
@@ -46,20 +46,14 @@ class Newcomers:
             return
         self._looked_ms, minute = now_ms, now_ms // _MINUTE_MS
         readings, indptr = ranges(scans.indptr[rows], scans.indptr[rows + 1])
-        chosen = np.flatnonzero(
-            (scans.ap[readings] >= self._known) & (scans.rssi_dbm[readings] >= self._loud_dbm)
-        )
+        loud = scans.rssi_dbm[readings] >= self._loud_dbm
+        chosen = np.flatnonzero(loud & (scans.ap[readings] >= self._known))
         chosen = chosen[:: 1 + len(chosen) // _READINGS_A_LOOK]
         sample, readings = row_of_each(indptr)[chosen], readings[chosen]
         power = 10 ** (scans.rssi_dbm[readings].astype(np.float64) / 10)
-        moments = power[:, None] * np.column_stack(
-            [np.ones(len(sample)), xy[sample], (xy[sample] ** 2).sum(axis=1)]
-        )
-        for ap, each, sums in zip(
-            scans.ap[readings].tolist(), sample.tolist(), moments.tolist(), strict=True
-        ):
-            if (newcomer := self._seen.get(scans.aps[ap])) is None:
-                newcomer = self._seen[scans.aps[ap]] = Newcomer()
+        moments = power[:, None] * np.column_stack([np.ones(len(xy)), xy, (xy**2).sum(axis=1)])[sample]
+        for ap, each, sums in zip(scans.ap[readings], sample, moments.tolist(), strict=True):
+            newcomer = self._seen.setdefault(scans.aps[ap], Newcomer())
             newcomer.minutes += newcomer.minute != minute
             newcomer.minute = minute
             newcomer.witnesses |= 1 << int(witness[each])
@@ -72,11 +66,7 @@ class Newcomers:
         """A copy of those heard lately, and for more than a moment."""
         oldest = now_ms // _MINUTE_MS - _FORGOTTEN_AFTER_MINUTES
         self._seen = {ap: newcomer for ap, newcomer in self._seen.items() if newcomer.minute >= oldest}
-        return {
-            ap: msgspec.structs.replace(newcomer, moments=dict(newcomer.moments))
-            for ap, newcomer in self._seen.items()
-            if newcomer.minutes > 2
-        }
+        return merged([{ap: newcomer for ap, newcomer in self._seen.items() if newcomer.minutes > 2}])
 
 
 def merged(tallies: Sequence[Mapping[str, Newcomer]]) -> dict[str, Newcomer]:

@@ -14,7 +14,7 @@ from radiofix.models.reception import TELLING_DB
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s
 from radiofix.upkeep.health.newcomers import Newcomer, merged
 
-WITNESSES = 8
+WITNESSES = 8  # groups that devices are hashed into
 WORST_RESIDUAL_DB = 25.0
 # Residuals fade with time, but no faster than new readings come, so a finding outlasts a quiet night.
 _MEMORY_MS = 120_000
@@ -32,7 +32,18 @@ class Expectations(NamedTuple):
     level_dbm: Float32s  # (e,)
     due: Bools  # (e,) whether silence there counts against the AP
     area: Int64s  # (p,) the bit of the part of the site that the place is in
-    fringe_dbm: float  # the level expected of any other AP
+    edge_dbm: float  # the level expected of any other AP
+
+
+class Sample(NamedTuple):
+    """n scans with m readings, as in `Scans`."""
+
+    indptr: Int64s
+    ap: Int32s
+    rssi_dbm: Float32s
+    conflicts: Float32s  # (m,)
+    places: Int64s  # (n,) the surveyed place nearest to the fix
+    witnesses: Int64s  # (n,) the device's group
 
 
 class Sums(NamedTuple):
@@ -45,11 +56,8 @@ class Sums(NamedTuple):
 
     @classmethod
     def zeros(cls, count: int) -> "Sums":
-        missed, residuals = (
-            np.zeros((count, WITNESSES), np.float32),
-            np.zeros((count, WITNESSES, _RESIDUAL_SUMS), np.float32),
-        )
-        return cls(np.zeros(count, np.int64), missed, residuals, np.zeros(count, np.int64))
+        residuals = np.zeros((count, WITNESSES, _RESIDUAL_SUMS), np.float32)
+        return cls(np.zeros(count, np.int64), residuals[..., 0].copy(), residuals, np.zeros(count, np.int64))
 
 
 @dataclass(frozen=True)
@@ -96,30 +104,19 @@ def mark_heard(ap: Int32s, heard: Bools) -> None:
 
 @njit()
 def clear_heard(heard: Bools, now_ms: int, heard_ms: Int64s, missed: Float32s) -> None:
-    """An AP that was heard owes no readings."""
+    """Notes the time for each AP that was heard, and resets its count of missed readings."""
     for ap in range(len(heard)):
         if heard[ap]:
             heard[ap], heard_ms[ap] = False, now_ms
-            for witness in range(WITNESSES):
-                missed[ap, witness] = 0
+            missed[ap] = 0
 
 
 @njit()
-def compare(
-    indptr: Int64s,
-    ap: Int32s,
-    rssi_dbm: Float32s,
-    conflicts: Float32s,
-    places: Int64s,
-    witnesses: Int64s,
-    now_ms: int,
-    survey: Expectations,
-    sums: Sums,
-    aged_ms: Int64s,  # (a,) the time up to which each AP's residuals have been aged
-    expected_dbm: Float32s,  # (a,) room for one place's levels; the fringe level on the way in and out
-) -> None:
-    """Adds scans, each taken at a place by a witness, to the sums."""
-    known, fringe_dbm = len(sums.missed), survey.fringe_dbm
+def compare(sample: Sample, now_ms: int, survey: Expectations, sums: Sums, aged_ms: Int64s) -> None:
+    """Adds a sample to the sums. `aged_ms` (a,) is the time up to which each AP's residuals have faded."""
+    indptr, ap, rssi_dbm, conflicts, places, witnesses = sample
+    known, edge_dbm = len(sums.missed), survey.edge_dbm
+    expected_dbm = np.full(known, edge_dbm, np.float32)
     for scan in range(len(places)):
         place, witness = places[scan], witnesses[scan]
         due, heard, sum_db = 0.0, 0, 0.0
@@ -135,13 +132,13 @@ def compare(
 
         for reading in range(indptr[scan], indptr[scan + 1]):
             number, level_dbm = ap[reading], rssi_dbm[reading] - gain_db
-            if number >= known or max(level_dbm, expected_dbm[number]) <= fringe_dbm:
+            if number >= known or max(level_dbm, expected_dbm[number]) <= edge_dbm:
                 continue
-            weight = min((max(level_dbm, expected_dbm[number]) - fringe_dbm) / TELLING_DB, 1.0) ** 2
+            weight = min((max(level_dbm, expected_dbm[number]) - edge_dbm) / TELLING_DB, 1.0) ** 2
             off_db = min(max(level_dbm - expected_dbm[number], -WORST_RESIDUAL_DB), WORST_RESIDUAL_DB)
             sure = conflict = 0.0
             if not np.isnan(conflicts[reading]):
-                sure = min(max(rssi_dbm[reading] - fringe_dbm, 0.0) / TELLING_DB, 1.0)
+                sure = min(max(rssi_dbm[reading] - edge_dbm, 0.0) / TELLING_DB, 1.0)
                 conflict = sure * conflicts[reading]
             aged_ms[number] = max(aged_ms[number], now_ms - _MEMORY_MS)
             forgotten = min((now_ms - aged_ms[number]) / _MEMORY_MS, weight / _LEAST_REMEMBERED)
@@ -155,7 +152,7 @@ def compare(
             sums.areas[number] |= survey.area[place]
 
         for entry in range(survey.indptr[place], survey.indptr[place + 1]):
-            expected_dbm[survey.ap[entry]] = fringe_dbm
+            expected_dbm[survey.ap[entry]] = edge_dbm
             if survey.due[entry]:
                 # A single packet is not expected to hold all that a whole scan does.
                 sums.missed[survey.ap[entry], witness] += survey.rate[entry] * min(heard / due, 1.0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, offsets, row_of_each
+from radiofix.signals.arrays import Float64s, Int64s, offsets, row_of_each
 from radiofix.signals.ids import ap_id, device_id
 from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard
 from radiofix.tables.cells import distinct, labels, numbers, trimmed
@@ -15,7 +15,7 @@ from radiofix.tables.grouping import groups, run_starts, split_at_repeats
 from radiofix.tables.headers import assign_roles, listed, unit
 from radiofix.tables.sheet import OVERFLOW, ROW, Column, Say, Sheet
 from radiofix.tables.times import times_ms
-from radiofix.tables.wide import wide_readings
+from radiofix.tables.wide import Readings, wide_readings
 
 _LONGEST_SCAN_MS = 60_000
 _NOTE = r"^#( |$)|(?i)^\s*((grand )?totals?|sum|average)\s*:?\s*$"
@@ -24,14 +24,14 @@ _METRES = {"cm": 0.01, "mm": 0.001, "ft": 0.3048, "feet": 0.3048}
 
 
 @dataclass(frozen=True)
-class Understood:
+class ParsedTable:
     sheet: Sheet
     roles: dict[str, str]  # our name to the table's
     scans: Scans
     about: pl.DataFrame  # a row for each scan: ROW, and those of `scan` and _PLACE that the table has
 
 
-def understand(sheet: Sheet, columns: Mapping[str, str], say: Say) -> Understood:
+def parse_table(sheet: Sheet, columns: Mapping[str, str], say: Say) -> ParsedTable:
     headers = sheet.headers
     if sheet.name.endswith("validationData.csv") and "PHONEID" in headers:
         columns = {"device": "", **columns}  # in UJIIndoorLoc's, one id is in several buildings at once
@@ -55,7 +55,7 @@ def understand(sheet: Sheet, columns: Mapping[str, str], say: Say) -> Understood
     if long:
         return _long(sheet, roles, cells, say)
     about = _about(sheet, roles, cells, say)
-    return _assemble(sheet, roles, about, *wide_readings(sheet, cells, others, say), say)
+    return _assemble(sheet, roles, about, wide_readings(sheet, cells, others, say), say)
 
 
 def _load(sheet: Sheet, roles: dict[str, str], others: list[str]) -> pl.DataFrame:
@@ -64,12 +64,8 @@ def _load(sheet: Sheet, roles: dict[str, str], others: list[str]) -> pl.DataFram
     used = list(dict.fromkeys(roles.values()))
     # Text repeats from row to row, so as categories it takes a fraction of the memory.
     wanted = pl.selectors.by_name([*used, *others, *schema.keys() & {OVERFLOW}])
-    selected = (
-        sheet.cells.select(wanted)
-        .with_columns(pl.selectors.string().cast(pl.Categorical))
-        .with_row_index(ROW)
-    )
-    cells = selected.collect(engine="streaming")
+    selected = sheet.cells.select(wanted).with_columns(pl.selectors.string().cast(pl.Categorical))
+    cells = selected.with_row_index(ROW).collect(engine="streaming")
 
     def holds(header: str, pattern: str | None = None) -> pl.Series:
         """Whether each cell has anything in it or, given a pattern, matches it."""
@@ -82,7 +78,7 @@ def _load(sheet: Sheet, roles: dict[str, str], others: list[str]) -> pl.DataFram
 
     first = next(iter(schema))
     data = pl.repeat(False, cells.height, eager=True)
-    # A lone first cell is a note, unless it is all that a scan in which nothing was heard would have.
+    # A row with only its first cell filled is a note, unless an empty scan's row would look the same.
     lone_is_note = len(roles.keys() - {"ap", "rssi"}) > 1
     for header in [*used, *others]:
         if not data.all() and not (header == first and lone_is_note):
@@ -144,7 +140,7 @@ def _scan_labels(column: Column) -> pl.Series:
     return whole if whole.cast(pl.String).eq_missing(text).all() else text
 
 
-def _long(sheet: Sheet, roles: dict[str, str], cells: pl.DataFrame, say: Say) -> Understood:
+def _long(sheet: Sheet, roles: dict[str, str], cells: pl.DataFrame, say: Say) -> ParsedTable:
     ap_column = Column(sheet, cells[roles["ap"]], cells[ROW])
     ap, aps = labels(ap_column, ap_id)
     index, spellings = distinct(Column(sheet, cells[roles["rssi"]], cells[ROW]))
@@ -172,7 +168,7 @@ def _long(sheet: Sheet, roles: dict[str, str], cells: pl.DataFrame, say: Say) ->
         of_scans = of_scans.with_columns(time=_newest_times(sheet, about, scan[starts], of_scans.height))
     if "device" not in roles and not pl.Series(scan * len(aps) + ap).is_unique().all():
         say("some scans hear an AP twice. If a column tells devices apart, name it with --column device=NAME")
-    return _assemble(sheet, roles, of_scans, scan, ap, rssi_dbm, aps, say)
+    return _assemble(sheet, roles, of_scans, Readings(scan, ap, rssi_dbm, aps), say)
 
 
 def _newest_times(sheet: Sheet, about: pl.DataFrame, scan: Int64s, count: int) -> Int64s:
@@ -191,16 +187,9 @@ def _newest_times(sheet: Sheet, about: pl.DataFrame, scan: Int64s, count: int) -
 
 
 def _assemble(
-    sheet: Sheet,
-    roles: dict[str, str],
-    about: pl.DataFrame,
-    scan: Int64s,
-    ap: Int32s,
-    rssi_dbm: Float32s,
-    aps: list[str],
-    say: Say,
-) -> Understood:
-    """`scan`, `ap` and `rssi_dbm` have an entry for each reading, heard or not."""
+    sheet: Sheet, roles: dict[str, str], about: pl.DataFrame, readings: Readings, say: Say
+) -> ParsedTable:
+    scan, ap, rssi_dbm, aps = readings
     heard = is_heard(rssi_dbm)
     if not heard.all():
         # 0, 100, 127 and an empty cell say "not heard" on purpose. Any other level is one that we lose.
@@ -234,7 +223,7 @@ def _assemble(
         rssi_dbm=rssi_dbm,
         aps=aps,
     )
-    return Understood(sheet, roles, scans, about.drop("device", "time", "heading"))
+    return ParsedTable(sheet, roles, scans, about.drop("device", "time", "heading"))
 
 
 def with_sorted_aps(scans: Scans) -> Scans:

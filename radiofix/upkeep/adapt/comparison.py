@@ -12,17 +12,18 @@ import numpy as np
 
 from radiofix.models.reception import Reception, strength
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s, row_of_each
+from radiofix.signals.scans import Scans
 from radiofix.signals.survey import Survey
 from radiofix.upkeep.adapt.traffic import device_numbers, visits
 from radiofix.upkeep.conflicts import Conflicts, at_odds
 
 NEAR_M = 5.0
-_MOST_CULPRITS = 12
+_MOST_CONFLICTING = 12
 _CONFLICTS_TO_JUDGE = 12.0
 _SUSPICIOUS = 1.2  # times the conflict of the site's typical AP
 
 
-class Fit(NamedTuple):
+class Residuals(NamedTuple):
     """How each live AP's levels agree with a map. Readings at the edge of range count for less."""
 
     readings: Float64s
@@ -34,9 +35,9 @@ class Fit(NamedTuple):
         return np.hypot(self.offset_db, self.scatter_db)
 
 
-class Evidence:
+class Comparison:
     def __init__(self, located: Survey, surveyed: Reception, source: Int64s) -> None:
-        """`source` is -1 for an AP that is not trusted. The others show each device's gain."""
+        """`source` is -1 for an AP that is not trusted. Each device's gain is measured on the others."""
         self.surveyed, self._source = surveyed, source
         self._row = row_of_each(located.scans.indptr)
         raw, place = Reception.of(located)
@@ -60,9 +61,8 @@ class Evidence:
     def devices(self) -> Int64s:
         """(a,) how many devices heard each AP."""
         scans, count = self.located.scans, len(self.heard)
-        return np.bincount(
-            np.unique(device_numbers(scans)[self._row] * count + scans.ap) % count, minlength=count
-        )
+        pairs = np.unique(device_numbers(scans)[self._row] * count + scans.ap)
+        return np.bincount(pairs % count, minlength=count)
 
     @cached_property
     def due_nearby(self) -> Float64s:
@@ -93,13 +93,10 @@ class Evidence:
     def covers(self, floor: Int32s, xy: Float64s) -> Bools:
         return self.live.nearest(floor, xy)[0] <= NEAR_M
 
-    def fit(self, source: Int64s) -> Fit:
-        scans = self.located.scans
-        chosen = np.flatnonzero(source[scans.ap] >= 0)
-        expected_dbm = self.expected.expected_dbm(self._place[chosen], source[scans.ap[chosen]])
-        return self._fit(chosen, expected_dbm)
+    def fit(self, source: Int64s) -> Residuals:
+        return self._fit(*self._expected_dbm(self.located.scans, source))
 
-    def culprits(self) -> tuple[Bools, Bools]:
+    def conflicting(self) -> tuple[Bools, Bools]:
         """Where scans hear few APs: those at odds with the rest, and those that agree with the rest.
 
         The worst is set aside and the others are judged again, which clears its neighbours.
@@ -109,8 +106,8 @@ class Evidence:
         weight = self._weight * self.surveyed.telling(scans.rssi_dbm)
         smoothed = self.surveyed.at(self.surveyed.floor, self.surveyed.xy)
         counted = (self.surveyed.peaks() > 0)[standing_for] & (self.heard > 0)
-        guilty = np.zeros(count, bool)
-        for _ in range(_MOST_CULPRITS):
+        conflicting = np.zeros(count, bool)
+        for _ in range(_MOST_CONFLICTING):
             kept = counted[scans.ap]
             rest = scans.keeping(kept)
             conflicts = Conflicts(smoothed.only(np.isin(smoothed.rate.indices, standing_for[counted])))
@@ -122,8 +119,8 @@ class Evidence:
             if not at_odds(mean, judged).any():
                 break
             worst = np.argmax(mean * judged)
-            guilty[worst], counted[worst] = True, False
-        return guilty, judged & (mean <= _SUSPICIOUS * np.median(mean[judged] if judged.any() else 0))
+            conflicting[worst], counted[worst] = True, False
+        return conflicting, judged & (mean <= _SUSPICIOUS * np.median(mean[judged] if judged.any() else 0))
 
     @cached_property
     def found_nearby(self) -> Float64s:
@@ -141,41 +138,41 @@ class Evidence:
         return total.toarray() - self.due[:known]
 
     @cached_property
-    def steadiness(self) -> tuple[Float64s, Fit]:
-        """How well the earlier half of the scans foretells the later, and the reverse, where both passed.
+    def steadiness(self) -> tuple[Float64s, Residuals]:
+        """How well the earlier half of the scans predicts the later, and the reverse, where both passed.
 
-        Per AP: the cosine between strengths heard and foretold, and the fit of the levels. An AP that
+        Per AP: the cosine between strengths heard and predicted, and the fit of the levels. An AP that
         travels, or was there for a while only, does badly.
         """
         scans, count = self.located.scans, len(self.heard)
         late = np.argsort(np.argsort(scans.time_ms, kind="stable")) >= len(scans) // 2
-        product, foretold = np.zeros(count), np.zeros(count)
-        readings, levels_dbm = [], []
+        product, heard, predicted = np.zeros((3, count))
+        readings, levels_dbm = [np.zeros(0, np.int64)], [np.zeros(0, np.float32)]
         for half in (late, ~late):
-            taught = Reception.of(self.located.take(np.flatnonzero(~half)))[0]
-            forecast = taught.at(self.live.floor, self.live.xy)
-            reached = taught.nearest(self.live.floor, self.live.xy)[0] <= NEAR_M
+            seen = Reception.of(self.located.take(np.flatnonzero(~half)))[0]
+            forecast = seen.at(self.live.floor, self.live.xy)
+            reached = seen.nearest(self.live.floor, self.live.xy)[0] <= NEAR_M
             chosen = np.flatnonzero(half[self._row] & reached[self._place])
             if len(chosen) == 0:
                 continue
             place, ap, weight = self._place[chosen], scans.ap[chosen], self._weight[chosen]
-            product += np.bincount(
-                ap, weight * strength(scans.rssi_dbm[chosen]) * forecast.strength[place, ap], count
-            )
+            loudness = strength(scans.rssi_dbm[chosen])
+            product += np.bincount(ap, weight * loudness * forecast.strength[place, ap], count)
+            heard += np.bincount(ap, weight * loudness**2, count)
             per_scan = weight / np.diff(scans.indptr)[self._row[chosen]]
-            foretold += np.bincount(place, per_scan, len(reached)) @ forecast.holding(
-                forecast.strength.data**2
-            )
+            squares = forecast.holding(forecast.strength.data**2)
+            predicted += np.bincount(place, per_scan, len(reached)) @ squares
             readings.append(chosen)
             levels_dbm.append(forecast.expected_dbm(place, ap))
-        chosen = np.concatenate([np.zeros(0, np.int64), *readings])
-        heard = np.bincount(
-            scans.ap[chosen], self._weight[chosen] * strength(scans.rssi_dbm[chosen]) ** 2, count
-        )
-        cosine = product / np.maximum(np.sqrt(heard * foretold), 1e-9)
-        return cosine, self._fit(chosen, np.concatenate([np.zeros(0, np.float32), *levels_dbm]))
+        cosine = product / np.maximum(np.sqrt(heard * predicted), 1e-9)
+        return cosine, self._fit(np.concatenate(readings), np.concatenate(levels_dbm))
 
-    def _fit(self, readings: Int64s, expected_dbm: Float32s) -> Fit:
+    def _expected_dbm(self, scans: Scans, source: Int64s) -> tuple[Int64s, Float32s]:
+        """The readings whose AP has a source, and that source's surveyed level at each."""
+        chosen = np.flatnonzero(source[scans.ap] >= 0)
+        return chosen, self.expected.expected_dbm(self._place[chosen], source[scans.ap[chosen]])
+
+    def _fit(self, readings: Int64s, expected_dbm: Float32s) -> Residuals:
         scans = self.located.scans
         ap, rssi_dbm = scans.ap[readings], scans.rssi_dbm[readings]
         weight = self._weight[readings] * self.surveyed.telling(np.maximum(rssi_dbm, expected_dbm))
@@ -184,15 +181,15 @@ class Evidence:
             for k in range(3)
         )
         offset_db = first / np.maximum(total, 1e-9)
-        return Fit(total, offset_db, np.sqrt(np.maximum(second / np.maximum(total, 1e-9) - offset_db**2, 0)))
+        return Residuals(
+            total, offset_db, np.sqrt(np.maximum(second / np.maximum(total, 1e-9) - offset_db**2, 0))
+        )
 
     def _without_gain(self, located: Survey, source: Int64s) -> Survey:
         """As the survey's device would have heard them: each visit less its median residual."""
         scans = located.scans
-        chosen = np.flatnonzero(source[scans.ap] >= 0)
-        residual_db = scans.rssi_dbm[chosen] - self.expected.expected_dbm(
-            self._place[chosen], source[scans.ap[chosen]]
-        )
+        chosen, expected_dbm = self._expected_dbm(scans, source)
+        residual_db = scans.rssi_dbm[chosen] - expected_dbm
         visit = visits(scans)[self._row]
         count = np.bincount(visit[chosen], minlength=visit.max() + 1)
         ordered = np.append(residual_db[np.lexsort((residual_db, visit[chosen]))], np.float32(0))

@@ -1,7 +1,8 @@
 """Each file format as a sheet."""
 
 import csv
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import PurePath
 from typing import Any
@@ -21,12 +22,12 @@ _LONGEST_HEADER = 1 << 20
 
 def read_file(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
     """The format goes by the suffix; any other than these is taken for CSV."""
-    readers: dict[str, Callable[[str, Content, Mapping[str, str]], Sheet]] = {
-        **dict.fromkeys((".parquet", ".pq"), _parquet),
-        **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _workbook),
-        **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json),
-    }
-    return readers.get(PurePath(name).suffix.lower(), _csv)(name, content, columns)
+    suffix = PurePath(name).suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        return Sheet(name, pl.scan_parquet(content, glob=False, hive_partitioning=False))
+    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        return _workbook(name, content, columns)
+    return (read_json if suffix in (".jsonl", ".ndjson", ".json") else _csv)(name, content, columns)
 
 
 def from_frame(frame: Any) -> Sheet:
@@ -50,12 +51,8 @@ def from_frame(frame: Any) -> Sheet:
     return Sheet("the data frame", pl.DataFrame(series).lazy())
 
 
-def _parquet(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
-    return Sheet(name, pl.scan_parquet(content, glob=False, hive_partitioning=False))
-
-
 def _find_header(rows: Sequence[Sequence[str]], columns: Mapping[str, str]) -> tuple[tuple[int, int], int]:
-    """The row, among a table's first, that looks most like its header, after how much it does."""
+    """The score (known names, filled cells) and number of the row that looks most like a header."""
 
     def likeness(row: Sequence[str]) -> tuple[int, int]:
         width = sum(bool(cell.strip()) for cell in row)
@@ -74,9 +71,8 @@ def _csv(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
         raise RadiofixError(f'{name} is not UTF-8 text. Save it as "CSV UTF-8", .xlsx or .parquet.')
 
     def split(line: str, separator: str) -> list[str]:
-        return next(
-            csv.reader([line.lstrip("#")], delimiter=separator, skipinitialspace=separator != " "), []
-        )
+        reader = csv.reader([line.lstrip("#")], delimiter=separator, skipinitialspace=separator != " ")
+        return next(reader, [])
 
     found = {each: _find_header([split(line, each) for line in top], columns) for each in _SEPARATORS}
     # A title is words with spaces, so spaces separate cells only where nothing else does.
@@ -103,8 +99,7 @@ def _csv(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
     def place(row: int) -> str:
         with open_text(content) as text:  # a quoted cell may span lines
             reader = csv.reader(islice(text, above + 1, None), delimiter=separator)
-            for _ in islice(reader, row):
-                pass
+            next(islice(reader, row, row), None)
             return f"line {above + reader.line_num + 2}"
 
     return Sheet(name, cells, place, decimal_comma=separator == ";", spreadsheet=True)
@@ -115,11 +110,9 @@ def _workbook(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
 
     try:
         book = fastexcel.read_excel(content)
-        tables = {}
+        load, tables = partial(book.load_sheet, header_row=None), {}
         for title in book.sheet_names:
-            top = book.load_sheet(
-                title, header_row=None, skip_rows=0, n_rows=_HEADER_WITHIN_LINES, dtypes="string"
-            )
+            top = load(title, skip_rows=0, n_rows=_HEADER_WITHIN_LINES, dtypes="string")
             if top.height and top.visible == "visible":
                 rows = top.to_polars().fill_null("").rows()
                 likeness, above = _find_header(rows, columns)
@@ -133,12 +126,8 @@ def _workbook(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
                 f"{name}: the sheets {rivals[0]!r} and {rivals[1]!r} both hold a table. "
                 "Put the rows on one sheet, or save each sheet as a file."
             )
-        cells = book.load_sheet(
-            title, header_row=None, skip_rows=above + 1, schema_sample_rows=None
-        ).to_polars()
+        cells = load(title, skip_rows=above + 1, schema_sample_rows=None).to_polars()
     except fastexcel.FastExcelError as error:
-        raise RadiofixError(
-            f"{name} is not a workbook that can be read: {str(error).splitlines()[0]}"
-        ) from None
+        raise RadiofixError(f"{name} is not a readable workbook: {str(error).splitlines()[0]}") from None
     cells = cells.rename(dict(zip(cells.columns, headers, strict=False)))
     return Sheet(name, cells.lazy(), lambda row: f"sheet {title!r}, row {above + row + 2}", spreadsheet=True)
