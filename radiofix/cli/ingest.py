@@ -48,16 +48,7 @@ def _option(name: str, meaning: str, **details: Any) -> Any:
     "wait-ms", "How much longer to wait for slow receivers.", type=click.IntRange(0, 60_000), default=250
 )
 @with_settings("kafka", "group", "scans_topic", "reports_topic", "rejects_topic")
-def ingest(
-    settings: Settings,
-    write_token: str,
-    rekey: str,
-    mqtt: str,
-    mqtt_password: str,
-    mqtt_ca: str,
-    mqtt_client_id: str,
-    **same_names: Any,
-) -> None:
+def ingest(settings: Settings, write_token: str, rekey: str, mqtt: str, **flags: Any) -> None:
     """Turn receivers' reports, HTTP and MQTT into scans keyed by device."""
     import gc
     import logging
@@ -69,10 +60,10 @@ def ingest(
     from radiofix.service.tasks import stop_signal
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    broker = (
-        Broker(mqtt, mqtt_client_id or f"{settings.group}-ingest", mqtt_password, mqtt_ca) if mqtt else None
-    )
-    sources = Sources(token=write_token, rekey_topic=rekey, mqtt=broker, **same_names)
+    login = {name: flags.pop(f"mqtt_{name}") for name in ("client_id", "password", "ca")}
+    login["client_id"] = login["client_id"] or f"{settings.group}-ingest"
+    broker = Broker(mqtt, **login) if mqtt else None
+    sources = Sources(token=write_token, rekey_topic=rekey, mqtt=broker, **flags)
 
     async def run() -> None:
         gc.freeze()  # else each full collection walks every imported module

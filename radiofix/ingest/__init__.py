@@ -1,6 +1,6 @@
 """`radiofix ingest`: other sources, turned into scans keyed by device.
 
-HTTP, MQTT ─► formats ─► gate ─┬─────────────────────────────────────► scans topic
-                               └─► reports topic ─► relay (merging) ─► scans topic
-                           an unkeyed scans topic ─► relay (re-keying) ─► scans topic
+HTTP, MQTT ─► formats ─► intake ─┬─────────────────────────────────────► scans topic
+                                 └─► reports topic ─► relay (merging) ─► scans topic
+                             an unkeyed scans topic ─► relay (re-keying) ─► scans topic
 """

@@ -63,9 +63,7 @@ class AllowList:
         try:
             lines = self._path.read_text("utf-8-sig").splitlines()
         except UnicodeDecodeError:
-            raise RadiofixError(
-                f"{self._path} is not UTF-8 text. Save it as such, one device a line."
-            ) from None
+            raise RadiofixError(f"{self._path} is not UTF-8 text. Save it so, one device a line.") from None
         cells = (re.split(r"[,;\t]|(?:^|\s)#", line.strip())[0].strip().strip('"') for line in lines)
         return list(filter(None, cells))
 

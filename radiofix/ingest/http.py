@@ -1,7 +1,7 @@
 """The HTTP listener: a route for each format, and health and metrics."""
 
 import hmac
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
@@ -9,8 +9,7 @@ from aiohttp import web
 
 from radiofix.errors import UnavailableError
 from radiofix.ingest.formats.format import Format, Reply
-from radiofix.ingest.gate import MAX_BODY_BYTES, Gate, Payload
-from radiofix.ingest.metrics import IngestMetrics
+from radiofix.ingest.intake import MAX_BODY_BYTES, Intake, Payload
 from radiofix.service.access import Access
 from radiofix.service.clock import now_ms
 from radiofix.service.probes import PROBE_PATHS, Probes
@@ -20,7 +19,7 @@ _TOKEN_PATH = "/token/{token}"
 
 
 def http_listener(
-    formats: Sequence[Format], gate: Gate, metrics: IngestMetrics, host: str, port: int, token: str
+    formats: Iterable[Format], intake: Intake, host: str, port: int, token: str
 ) -> AbstractAsyncContextManager[str]:
     """Yields its URL."""
     posted = [each for each in formats if each.http_path]
@@ -31,16 +30,16 @@ def http_listener(
         given = request.match_info["token"]
         if not (given.isascii() and hmac.compare_digest(given, token)):
             return _answer(format, 401, {"error": "The token in the path is wrong."})
-        return await _take(gate, format, request)
+        return await _take(intake, format, request)
 
     app = web.Application(middlewares=[access.middleware], client_max_size=MAX_BODY_BYTES + 1)
-    app.add_routes(web.post(each.http_path, partial(_take, gate, each)) for each in posted)
+    app.add_routes(web.post(each.http_path, partial(_take, intake, each)) for each in posted)
     app.add_routes(web.post(path, partial(take_with_token, each)) for path, each in with_token.items())
-    app.add_routes(Probes(metrics.registry, metrics.obstacles).routes())
+    app.add_routes(Probes(intake.sink.metrics.registry, intake.sink.metrics.obstacles).routes())
     return access.listening(app, host, port)
 
 
-async def _take(gate: Gate, format: Format, request: web.Request) -> web.Response:
+async def _take(intake: Intake, format: Format, request: web.Request) -> web.Response:
     too_large = {"error": f"The body is over {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."}
     if (request.content_length or 0) > MAX_BODY_BYTES:
         return _answer(format, 413, too_large)
@@ -51,7 +50,7 @@ async def _take(gate: Gate, format: Format, request: web.Request) -> web.Respons
     except (web.RequestPayloadError, ConnectionError):
         return _answer(format, 400, {"error": "The body is cut short, or not encoded as its headers say."})
     try:
-        await gate.deliver([payload])
+        await intake.deliver([payload])
     except UnavailableError as error:
         return _answer(format, 503, {"error": f"{error} Send them again."})
 
@@ -63,8 +62,7 @@ async def _take(gate: Gate, format: Format, request: web.Request) -> web.Respons
     }
     if not rejects:
         return _answer(format, 200, answer)
-    total = payload.accepted + payload.ignored + len(rejects)
-    first = rejects[0]
+    total, first = payload.count, rejects[0]
     summary = f"{len(rejects)} of {total} messages were refused. At index {first.row}: " if total > 1 else ""
     answer["error"] = summary + first.detail
     if len(rejects) < total:

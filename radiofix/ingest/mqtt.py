@@ -19,8 +19,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from radiofix.errors import RadiofixError
 from radiofix.ingest.formats.format import Format
-from radiofix.ingest.gate import MAX_BODY_BYTES, Gate, Payload
-from radiofix.ingest.metrics import IngestMetrics
+from radiofix.ingest.intake import MAX_BODY_BYTES, Intake, Payload
 from radiofix.service.clock import now_ms
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -43,12 +42,10 @@ class Broker:
 class Subscriber:
     """paho's thread reads the socket, reconnects and calls the `_on_` methods. `run` is on the loop."""
 
-    def __init__(
-        self, broker: Broker, topics: Mapping[str, Format], gate: Gate, metrics: IngestMetrics
-    ) -> None:
+    def __init__(self, broker: Broker, topics: Mapping[str, Format], intake: Intake) -> None:
         self._topics = topics
-        self._gate = gate
-        self._metrics = metrics
+        self._intake = intake
+        self._metrics = metrics = intake.sink.metrics
         self._client, self.address = _client(broker)
         self._waiting: deque[tuple[Payload, int | None, int]] = deque()  # with its id, and its connection
         self._received_bytes = self._taken_bytes = 0  # each is written by one thread
@@ -90,7 +87,7 @@ class Subscriber:
     async def _forward(self) -> None:
         taken = [self._waiting.popleft() for _ in range(len(self._waiting))]
         if taken:
-            await self._gate.deliver_retrying([payload for payload, _, _ in taken])
+            await self._intake.sink.retry(partial(self._intake.deliver, [payload for payload, _, _ in taken]))
         for payload, message_id, connection in taken:
             self._taken_bytes += len(payload.body) + _PAYLOAD_BYTES
             if message_id is not None and connection == self._connection:  # else it may name another message
@@ -105,15 +102,14 @@ class Subscriber:
         self._waiting.append((payload, message.mid if message.qos else None, self._connection))
 
     def _on_stray(self, client: Client, _: Any, message: MQTTMessage) -> None:
-        """The session still has an earlier run's filters."""
+        """A message for a filter that an earlier run left in the broker's session."""
         client.ack(message.mid, message.qos)
 
     def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
         self._connection += 1
         if reason.is_failure:
-            self._refused(
-                f"refused the connection ({reason}). Check the user and password; it must speak MQTT 5."
-            )
+            remedy = "Check the user and password; it must speak MQTT 5."
+            self._refused(f"refused the connection ({reason}). {remedy}")
             return
         # A retained reading is of unknown age, and would put a long-gone tag on the map.
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
@@ -128,9 +124,8 @@ class Subscriber:
             _log.warning("The MQTT broker does not let this user read %s.", ", ".join(denied))
         self._subscribed = self._ever_subscribed = True
         self._complaint = ""
-        _log.info(
-            "Subscribed to %s at %s.", ", ".join(t for t in self._topics if t not in denied), self.address
-        )
+        granted = [topic for topic in self._topics if topic not in denied]
+        _log.info("Subscribed to %s at %s.", ", ".join(granted), self.address)
 
     def _on_disconnect(self, _: Client, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
         self._subscribed = False

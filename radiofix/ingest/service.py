@@ -3,19 +3,19 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from radiofix.errors import RadiofixError
 from radiofix.ingest.allow import AllowList
-from radiofix.ingest.formats import FORMATS
+from radiofix.ingest.formats import load_formats
 from radiofix.ingest.formats.format import Format
-from radiofix.ingest.gate import Gate
 from radiofix.ingest.http import http_listener
-from radiofix.ingest.metrics import IngestMetrics
+from radiofix.ingest.intake import Intake
 from radiofix.ingest.mqtt import Broker, Subscriber
+from radiofix.ingest.operators import Merging, Rekeying
 from radiofix.ingest.relay import Relay
 from radiofix.ingest.sink import Sink, ignore_abandoned_sends
-from radiofix.ingest.stages import Merging, Rekeying
 from radiofix.kafka.connection import open_admin
 from radiofix.kafka.producer import open_producer
 from radiofix.kafka.topics import ensure_topics
@@ -50,8 +50,8 @@ async def run_ingest(
     if set(read) & {*written, settings.rejects_topic} or read[0] == read[1]:
         raise RadiofixError("Ingest would read its own output. Give each topic a name of its own.")
     allowed = AllowList(sources.allow) if sources.allow else None
-    mqtt_topics = _mqtt_topics(sources.mqtt_topics)
-    metrics = IngestMetrics()
+    formats = load_formats()
+    mqtt_topics = _mqtt_topics(formats, sources.mqtt_topics)
     asyncio.get_running_loop().set_exception_handler(ignore_abandoned_sends)
     if sources.rekey_topic:
         async with open_admin(settings) as admin:
@@ -60,31 +60,24 @@ async def run_ingest(
     await ensure_topics(settings, [settings.reports_topic, *written, settings.rejects_topic])
 
     async with open_producer(settings) as producer:
-        sink = Sink(producer, settings, metrics)
-        gate = Gate(
-            {"scans": settings.scans_topic, "reports": settings.reports_topic}, sink, allowed, metrics
-        )
-        subscriber = sources.mqtt and Subscriber(sources.mqtt, mqtt_topics, gate, metrics)
-        shared = (sources.wait_ms, sink, allowed, metrics)
-        relays = {"ingest": Relay(read[0], merged_topic, lambda: Merging(sources.merge_ms, metrics), *shared)}
+        sink = Sink(producer, settings, allowed)
+        intake = Intake({"scans": settings.scans_topic, "reports": settings.reports_topic}, sink)
+        subscriber = sources.mqtt and Subscriber(sources.mqtt, mqtt_topics, intake)
+        merging = partial(Merging, sources.merge_ms, sink.metrics)
+        relays = {f"{settings.group}.ingest": Relay(read[0], merged_topic, merging, sources.wait_ms, sink)}
         if sources.rekey_topic:
-            relays["rekey"] = Relay(read[1], settings.scans_topic, Rekeying, *shared)
-        async with supervised(gate.run(), sink.watch(), *[allowed.follow()] if allowed else []) as start:
-            async with http_listener(
-                FORMATS, gate, metrics, sources.host, sources.port, sources.token
-            ) as url:
-                ending = [
-                    relay.run(settings, f"{settings.group}.{name}", stop) for name, relay in relays.items()
-                ]
-                ending += [subscriber.run(stop)] if subscriber else []
-                running = list(map(start, ending))
+            relays[f"{settings.group}.rekey"] = Relay(read[1], written[0], Rekeying, sources.wait_ms, sink)
+        listener = http_listener(formats.values(), intake, sources.host, sources.port, sources.token)
+        async with supervised(intake.run(), sink.watch(), *[allowed.follow()] if allowed else []) as start:
+            async with listener as url:
+                running = [start(relay.run(settings, group, stop)) for group, relay in relays.items()]
+                running += [start(subscriber.run(stop))] if subscriber else []
                 say(f"Listening on {url}")
                 await stop.wait()
             await asyncio.wait(running, timeout=_STOP_S)
 
 
-def _mqtt_topics(chosen: Mapping[str, str]) -> dict[str, Format]:
-    formats = {each.name: each for each in FORMATS}
+def _mqtt_topics(formats: Mapping[str, Format], chosen: Mapping[str, str]) -> dict[str, Format]:
     if unknown := chosen.keys() - formats.keys():
         raise RadiofixError(f"There is no format {min(unknown)!r}. The formats are {', '.join(formats)}.")
     filters = [(chosen.get(name, each.mqtt_topic), each) for name, each in formats.items()]

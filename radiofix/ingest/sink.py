@@ -1,19 +1,22 @@
-"""Writing to Kafka, and what to do when that fails."""
+"""Writing to Kafka: which devices may go there, and what to do when it fails."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAuthorizationFailedError
 
 from radiofix.errors import RadiofixError, UnavailableError
+from radiofix.ingest.allow import AllowList
 from radiofix.ingest.metrics import IngestMetrics
 from radiofix.kafka.producer import send_all
 from radiofix.kafka.rejects import Refused, send_rejects
 from radiofix.service.status import Status
 from radiofix.settings import Settings
+from radiofix.signals.arrays import Bools
 
 LARGEST_BYTES = (1 << 20) - 512  # with its key and Kafka's framing, within Kafka's default limit
 TOO_LARGE = ("too_large", f"the message is over {LARGEST_BYTES} bytes")
@@ -36,14 +39,21 @@ def ignore_abandoned_sends(loop: asyncio.AbstractEventLoop, context: dict[str, A
 
 
 class Sink:
-    """Each method returns once Kafka has everything, or raises UnavailableError."""
+    """`send` and `reject` return once Kafka has everything, or raise UnavailableError."""
 
-    def __init__(self, producer: AIOKafkaProducer, settings: Settings, metrics: IngestMetrics) -> None:
+    def __init__(self, producer: AIOKafkaProducer, settings: Settings, allowed: AllowList | None) -> None:
         self._producer = producer
         self._rejects_topic = settings.rejects_topic
-        self._metrics = metrics
+        self.allowed = allowed
+        self.metrics = IngestMetrics()
         self._status = Status()
-        metrics.checks["kafka"] = lambda: self._status.is_up("kafka")
+        self.metrics.checks["kafka"] = lambda: self._status.is_up("kafka")
+
+    def admits(self, devices: Collection[str]) -> Bools:
+        """Which devices the allow-list lets through. The others are counted as dropped."""
+        kept = np.ones(len(devices), bool) if self.allowed is None else self.allowed.admits(devices)
+        self.metrics.dropped.labels("not_allowed").inc(len(kept) - int(kept.sum()))
+        return kept
 
     async def send(self, topic: str, records: Outgoing) -> None:
         if records.keys:
@@ -52,11 +62,10 @@ class Sink:
 
     async def reject(self, refused: Sequence[Refused]) -> None:
         if refused:
-            await self._attempt(
-                self._rejects_topic, send_rejects(self._producer, self._rejects_topic, refused)
-            )
+            topic = self._rejects_topic
+            await self._attempt(topic, send_rejects(self._producer, topic, refused))
             for each in refused:
-                self._metrics.rejects.labels(each.topic, each.reason).inc()
+                self.metrics.rejects.labels(each.topic, each.reason).inc()
 
     async def retry(self, attempt: Callable[[], Awaitable[None]]) -> None:
         await self._status.retry("kafka", "sending", attempt)
@@ -74,9 +83,8 @@ class Sink:
         except TopicAuthorizationFailedError:
             raise RadiofixError(f"Kafka does not let this user write to {topic}.") from None
         except MessageSizeTooLargeError:
-            raise RadiofixError(
-                f"{topic} takes too little: set its max.message.bytes to 1048588 or more."
-            ) from None
+            remedy = "set its max.message.bytes to 1048588 or more"
+            raise RadiofixError(f"{topic} takes too little: {remedy}.") from None
         except (KafkaError, TimeoutError) as error:
             trouble = f"Kafka did not take the messages ({type(error).__name__})."
             self._status.down("kafka", "sending", trouble)

@@ -7,11 +7,7 @@ from typing import Any
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import collect_hosts, create_conn
-from aiokafka.errors import (
-    BrokerResponseError,
-    KafkaConnectionError,
-    KafkaError,
-)
+from aiokafka.errors import BrokerResponseError, KafkaConnectionError, KafkaError
 from aiokafka.helpers import create_ssl_context
 
 from radiofix.errors import RadiofixError, UnavailableError
@@ -32,9 +28,7 @@ def _brokers(settings: Settings) -> list[str]:
     with suppress(ValueError):
         if brokers and "/" not in settings.kafka and "@" not in settings.kafka and collect_hosts(brokers):
             return brokers
-    raise RadiofixError(
-        f"{variable('kafka')} must be host:port, or several with commas between, and no scheme."
-    )
+    raise RadiofixError(f"{variable('kafka')} must be host:port[,host:port], with no scheme.")
 
 
 def _security(settings: Settings) -> dict[str, Any]:

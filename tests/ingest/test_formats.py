@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from radiofix.errors import RadiofixError
 from radiofix.ingest.allow import AllowList
-from radiofix.ingest.formats import FORMATS, espresense, find3, native
+from radiofix.ingest.formats import FORMATS, espresense, find3, load_formats, native
 from radiofix.signals.wire import Refusal
 
 KEYS = st.sampled_from(["d", "t", "s", "wifi", "rssi", "device", "x"])
@@ -74,3 +75,38 @@ def test_allow_list_as_people_write_it(tmp_path):
 
 def test_a_site_files_names_are_an_allow_list(small_site):
     assert AllowList(small_site).admits(["phone-1", "phone-2"]).tolist() == [True, False]
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes it look as if a package with this entry point were installed."""
+
+    def install(target):
+        (info := tmp_path / "plug-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Name: plug\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[radiofix.formats]\nplug = {target}\n")
+        monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples/plugin")
+        monkeypatch.syspath_prepend(tmp_path)
+
+    return install
+
+
+def test_another_package_adds_a_format(install):
+    install("radiofix_example.gateway:FORMAT")
+    assert converted(load_formats()["example"], {"gateway": "hall", "seen": [["tag-9", -70]]}) == [
+        {"receiver": "hall", "rssi": {"tag-9": -70}}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        ("absent_module:FORMAT", "No module named"),
+        ("json:loads", "not a Format"),
+        ("radiofix.ingest.formats.native:SCANS", "another format has its name"),
+    ],
+)
+def test_a_broken_plug_in_is_named(install, target, cause):
+    install(target)
+    with pytest.raises(RadiofixError, match=f"plug-in {target} .*{cause}"):
+        load_formats()

@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from radiofix.ingest.frontiers import Frontiers
-from radiofix.ingest.holding import Holding, Horizon, Items
+from radiofix.ingest.buffer import Elements, ReorderBuffer, Watermark
 from radiofix.ingest.metrics import IngestMetrics
-from radiofix.ingest.stages import Merging
+from radiofix.ingest.operators import Merging
+from radiofix.ingest.watermarks import Watermarks
 
 T0 = 1_700_000_000_000
 MERGE_MS = 500
@@ -21,11 +21,11 @@ def items(readings, partition=0, first_offset=0, fetched_s=0.0, arrival_ms=None)
     """From (device, receiver, ms after T0) triples."""
     device, receiver, time_ms = (np.array(column, object) for column in zip(*readings, strict=True))
     count, time_ms = len(readings), T0 + time_ms.astype(np.int64)
-    return Items(
+    return Elements(
         device=device,
-        payload=receiver,
+        value=receiver,
         device_hash=np.array([hash(each) for each in device]),
-        payload_hash=np.array([hash(each) for each in receiver]),
+        value_hash=np.array([hash(each) for each in receiver]),
         rssi_dbm=np.full(count, -70, np.float32),
         time_ms=time_ms,
         arrival_ms=time_ms if arrival_ms is None else np.full(count, T0 + arrival_ms),
@@ -38,16 +38,16 @@ def items(readings, partition=0, first_offset=0, fetched_s=0.0, arrival_ms=None)
 
 class Merger:
     def __init__(self):
-        self.holding, self.stage = Holding(MERGE_MS), Merging(MERGE_MS, IngestMetrics())
+        self.buffer, self.operator = ReorderBuffer(MERGE_MS), Merging(MERGE_MS, IngestMetrics())
 
-    def release(self, horizon=None):
+    def release(self, watermark=None):
         """(device, ms after T0, receivers) for each scan."""
-        released = self.holding.release(horizon or Horizon())
-        scans = map(json.loads, self.stage.pack(released).values if released else ())
+        released = self.buffer.release(watermark or Watermark())
+        scans = map(json.loads, self.operator.pack(released).values if released else ())
         return [(scan["device"], scan["time"] - T0, "".join(sorted(scan["rssi"]))) for scan in scans]
 
     def merge(self, readings, **details):
-        self.holding.add(items(readings, **details))
+        self.buffer.add(items(readings, **details))
         return self.release()
 
 
@@ -63,14 +63,14 @@ def test_a_scan_ends_after_the_interval_or_when_a_receiver_repeats():
     assert Merger().merge(readings) == [("t", 499, "abc"), ("t", 500, "d"), ("t", 700, "ad")]
 
 
-def test_readings_wait_until_their_scans_first_is_ripe_and_hold_back_the_commit():
+def test_readings_wait_until_their_scans_first_is_due_and_hold_back_the_commit():
     merger = Merger()
-    merger.holding.add(items([("t", "a", 0), ("u", "a", 0)], partition=0, first_offset=7, fetched_s=1.0))
-    merger.holding.add(items([("t", "b", 300), ("t", "b", 900)], partition=2, first_offset=40, fetched_s=2.0))
-    assert merger.release(Horizon(fetched_s=0.5)) == []
-    assert merger.holding.first_offsets() == {0: 7, 2: 40}
-    assert sorted(merger.release(Horizon(fetched_s=1.5))) == [("t", 300, "ab"), ("u", 0, "a")]
-    assert merger.holding.first_offsets() == {2: 41}
+    merger.buffer.add(items([("t", "a", 0), ("u", "a", 0)], partition=0, first_offset=7, fetched_s=1.0))
+    merger.buffer.add(items([("t", "b", 300), ("t", "b", 900)], partition=2, first_offset=40, fetched_s=2.0))
+    assert merger.release(Watermark(fetched_s=0.5)) == []
+    assert merger.buffer.first_offsets() == {0: 7, 2: 40}
+    assert sorted(merger.release(Watermark(fetched_s=1.5))) == [("t", 300, "ab"), ("u", 0, "a")]
+    assert merger.buffer.first_offsets() == {2: 41}
 
 
 def test_a_slow_receiver_is_folded_in_and_a_very_late_one_keeps_its_time():
@@ -104,18 +104,18 @@ def test_after_30_s_arrival_stands_in_for_a_wrong_clock_but_not_for_an_upload_of
 def test_a_backlog_gives_the_same_scans_however_its_partitions_are_fetched(drawn, random, other_bytes):
     readings = sorted(((device, receiver, 37 * tick) for device, receiver, tick in drawn), key=lambda r: r[2])
     unread = {p: [each for each in readings if ord(each[1]) % 4 == p] for p in range(4)}
-    merger, frontiers, scans, now_s = Merger(), Frontiers(MERGE_MS), [], 0.0
+    merger, watermarks, scans, now_s = Merger(), Watermarks(MERGE_MS), [], 0.0
     while any(unread.values()):
         now_s += 0.01
-        skipped = frontiers.to_skip(other_bytes)
+        skipped = watermarks.to_skip(other_bytes)
         partition = random.choice([p for p in unread if unread[p] and p not in skipped])
         count = random.randint(1, 30)
         fetch = items(unread[partition][:count], partition, fetched_s=now_s - 1)
         del unread[partition][:count]
-        frontiers.note_lags({p: len(rest) for p, rest in unread.items()}, now_s)
-        frontiers.advance(partition, fetch.time_ms, fetch.arrival_ms, now_s)
-        merger.holding.add(fetch)
-        scans += merger.release(frontiers.horizon(now_s, other_bytes))
+        watermarks.note_lags({p: len(rest) for p, rest in unread.items()}, now_s)
+        watermarks.advance(partition, fetch.time_ms, fetch.arrival_ms, now_s)
+        merger.buffer.add(fetch)
+        scans += merger.release(watermarks.current(now_s, other_bytes))
 
     def by_device(scans):
         return sorted(scans, key=lambda scan: scan[0])
@@ -125,8 +125,8 @@ def test_a_backlog_gives_the_same_scans_however_its_partitions_are_fetched(drawn
 
 
 def test_an_offline_partition_or_a_full_memory_does_not_stop_the_rest():
-    frontiers = Frontiers(MERGE_MS)
-    frontiers.note_lags({0: 0, 1: None}, 0.0)
-    assert frontiers.horizon(0.0, 0).time_ms < T0 < frontiers.horizon(0.0, 300 * MIB).time_ms
-    frontiers.note_lags({0: 0, 1: None}, 11.0)
-    assert frontiers.horizon(11.0, 0).time_ms > T0
+    watermarks = Watermarks(MERGE_MS)
+    watermarks.note_lags({0: 0, 1: None}, 0.0)
+    assert watermarks.current(0.0, 0).time_ms < T0 < watermarks.current(0.0, 300 * MIB).time_ms
+    watermarks.note_lags({0: 0, 1: None}, 11.0)
+    assert watermarks.current(11.0, 0).time_ms > T0

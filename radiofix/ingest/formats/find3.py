@@ -26,9 +26,8 @@ def _convert(sender: str, body: bytes, _topic: str) -> list[bytes]:
     if data.s and not radios:
         raise Refusal("bad_field", "`s` has no wifi or bluetooth sensor")
     rssi = {name: level for heard in radios for name, level in heard.items()}
-    return [
-        msgspec.json.encode({sender: "" if data.d is None else data.d, "time": data.t or None, "rssi": rssi})
-    ]
+    message = {sender: "" if data.d is None else data.d, "time": data.t or None, "rssi": rssi}
+    return [msgspec.json.encode(message)]
 
 
 def _answer(ours: Reply) -> Reply:
@@ -36,6 +35,4 @@ def _answer(ours: Reply) -> Reply:
 
 
 DATA = Format("find3", "scans", partial(_convert, "device"), http_path="/data", answer=_answer)
-PASSIVE = Format(
-    "find3_passive", "reports", partial(_convert, "receiver"), http_path="/passive", answer=_answer
-)
+PASSIVE = Format("find3_passive", "reports", partial(_convert, "receiver"), "/passive", answer=_answer)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 class Format:
     """`convert` turns a body, and its MQTT topic or "", into our own messages, or raises Refusal.
 
-    It need not check ids, times or levels: the gate does that for every format.
+    It need not check ids, times or levels: the intake does that for every format.
     """
 
     name: str  # the source, in metrics and rejects

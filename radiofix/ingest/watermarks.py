@@ -1,4 +1,4 @@
-"""How far each partition has been read, and so what may be released and what to read next.
+"""Watermarks: how far each partition has been read, and so what may be released and what to read next.
 
 One fetch of a backlog may cover a minute of a busy partition and a day of a quiet one. Nothing is released
 past the point that the least advanced partition has reached, by event time or by arrival.
@@ -7,26 +7,26 @@ past the point that the least advanced partition has reached, by event time or b
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from radiofix.ingest.holding import FOREVER_MS, Horizon
+from radiofix.ingest.buffer import FOREVER_MS, Watermark
 from radiofix.signals.arrays import Int64s
 
-_STEER_BYTES = 32 << 20  # holding more than this, read only the partitions that are behind
-_LAST_MESSAGES = 64  # the newest of these is the frontier, whatever one receiver's clock says
-_STALLED_S = 10  # an offline partition must not hold up the others
+_ALIGN_BYTES = 32 << 20  # with more than this held, read only the partitions that are behind
+_LAST_MESSAGES = 64  # the newest of these marks a partition's progress, so one slow clock cannot hold it back
+_IDLE_S = 10  # an offline partition must not hold up the others
 
 
 @dataclass
-class _Frontier:
-    moved_s: float
+class _Progress:
+    moved_s: float  # when it last gave something, or had nothing to give
     time_ms: int = 0
     arrival_ms: int = 0
 
 
-class Frontiers:
+class Watermarks:
     def __init__(self, hold_ms: int) -> None:
         self._hold_ms = hold_ms
-        self._frontiers: dict[int, _Frontier] = {}
-        self._lagging: dict[int, _Frontier] = {}
+        self._progress: dict[int, _Progress] = {}
+        self._lagging: dict[int, _Progress] = {}
         self._skipped: set[int] = set()
 
     @property
@@ -35,27 +35,27 @@ class Frontiers:
 
     def advance(self, partition: int, time_ms: Int64s, arrival_ms: Int64s, now_s: float) -> None:
         """Notes the good messages, if any, among those just read from a partition."""
-        frontier = self._frontiers.setdefault(partition, _Frontier(now_s))
-        frontier.moved_s = now_s
+        progress = self._progress.setdefault(partition, _Progress(now_s))
+        progress.moved_s = now_s
         if len(time_ms):
-            frontier.time_ms = int(time_ms[-_LAST_MESSAGES:].max())
-            frontier.arrival_ms = int(arrival_ms[-_LAST_MESSAGES:].max())
+            progress.time_ms = int(time_ms[-_LAST_MESSAGES:].max())
+            progress.arrival_ms = int(arrival_ms[-_LAST_MESSAGES:].max())
 
     def note_lags(self, lags: Mapping[int, int | None], now_s: float) -> None:
         """`lags` counts each partition's unread messages; None where that is not known yet."""
         self._lagging = {}
         for partition, lag in lags.items():
-            frontier = self._frontiers.setdefault(partition, _Frontier(now_s))
+            progress = self._progress.setdefault(partition, _Progress(now_s))
             if lag == 0 or partition in self._skipped:
-                frontier.moved_s = now_s
-            if lag != 0 and now_s - frontier.moved_s < _STALLED_S:
-                self._lagging[partition] = frontier
+                progress.moved_s = now_s
+            if lag != 0 and now_s - progress.moved_s < _IDLE_S:
+                self._lagging[partition] = progress
 
-    def horizon(self, now_s: float, held_bytes: int) -> Horizon:
+    def current(self, now_s: float, held_bytes: int) -> Watermark:
         """If the two orders disagree until memory fills, arrival is given up first, then event time."""
-        by_time = self._lagging.values() if held_bytes < 8 * _STEER_BYTES else ()
-        by_arrival = self._lagging.values() if held_bytes < 4 * _STEER_BYTES else ()
-        return Horizon(
+        by_time = self._lagging.values() if held_bytes < 8 * _ALIGN_BYTES else ()
+        by_arrival = self._lagging.values() if held_bytes < 4 * _ALIGN_BYTES else ()
+        return Watermark(
             fetched_s=now_s - self._hold_ms / 1000,
             time_ms=min((each.time_ms - self._hold_ms for each in by_time), default=FOREVER_MS),
             arrival_ms=min((each.arrival_ms for each in by_arrival), default=FOREVER_MS),
@@ -65,9 +65,9 @@ class Frontiers:
         """The partitions that are too far ahead to read now."""
         lagging = self._lagging
         self._skipped = set()
-        if held_bytes > _STEER_BYTES:
+        if held_bytes > _ALIGN_BYTES:
             count = len(lagging) // 4 + 1
             self._skipped = set(sorted(lagging, key=lambda each: lagging[each].time_ms)[count:])
-            if held_bytes < 4 * _STEER_BYTES:
+            if held_bytes < 4 * _ALIGN_BYTES:
                 self._skipped -= set(sorted(lagging, key=lambda each: lagging[each].arrival_ms)[:count])
         return self._skipped

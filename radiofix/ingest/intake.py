@@ -1,17 +1,16 @@
-"""Where HTTP and MQTT messages are checked and written to Kafka. Those that arrive together go together."""
+"""Checks HTTP and MQTT messages and writes them to Kafka, in one batch for all that are waiting."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, compress
 
 import msgspec
 import numpy as np
 
 from radiofix.errors import UnavailableError
-from radiofix.ingest.allow import AllowList
 from radiofix.ingest.formats.format import Format, Kind
-from radiofix.ingest.metrics import IngestMetrics
 from radiofix.ingest.sink import LARGEST_BYTES, TOO_LARGE, Outgoing, Sink
 from radiofix.kafka.rejects import Refused
 from radiofix.service.clock import now_ms
@@ -35,15 +34,15 @@ class Payload:
     ignored: int = 0  # by the allow-list
     rejects: list[Reject] = field(default_factory=list)
 
+    @property
+    def count(self) -> int:
+        return self.accepted + self.ignored + len(self.rejects)
 
-class Gate:
-    def __init__(
-        self, topics: Mapping[Kind, str], sink: Sink, allowed: AllowList | None, metrics: IngestMetrics
-    ) -> None:
+
+class Intake:
+    def __init__(self, topics: Mapping[Kind, str], sink: Sink) -> None:
         self._topics = topics
-        self._sink = sink
-        self._allowed = allowed
-        self._metrics = metrics
+        self.sink = sink
         self._decoders = {"scans": ScanDecoder(), "reports": ReportDecoder()}
         self._waiting: list[tuple[Sequence[Payload], asyncio.Future[str]]] = []
         self._waiting_bytes = 0
@@ -59,9 +58,6 @@ class Gate:
         self._wake.set()
         if trouble := await done:
             raise UnavailableError(trouble)
-
-    async def deliver_retrying(self, payloads: Sequence[Payload]) -> None:
-        await self._sink.retry(lambda: self.deliver(payloads))
 
     async def run(self) -> None:
         """One round at a time, which keeps each sender's messages in order."""
@@ -82,16 +78,15 @@ class Gate:
         for kind, topic in self._topics.items():
             if of_kind := [payload for payload in payloads if payload.format.kind == kind]:
                 records = self._check(kind, of_kind, refused)
-                await self._sink.send(topic, records)
+                await self.sink.send(topic, records)
                 if kind == "scans":
-                    self._metrics.scans.inc(len(records.keys))
-        await self._sink.reject(refused)
-        counts: dict[str, int] = {}
+                    self.sink.metrics.scans.inc(len(records.keys))
+        await self.sink.reject(refused)
+        counts = Counter[str]()
         for payload in payloads:
-            count = payload.accepted + payload.ignored + len(payload.rejects)
-            counts[payload.source] = counts.get(payload.source, 0) + count
+            counts[payload.source] += payload.count
         for source, count in counts.items():
-            self._metrics.messages.labels(source).inc(count)
+            self.sink.metrics.messages.labels(source).inc(count)
 
     def _check(self, kind: Kind, payloads: list[Payload], refused: list[Refused]) -> Outgoing:
         messages: list[bytes] = []
@@ -120,9 +115,7 @@ class Gate:
         records = Outgoing()
         for row, sender in zip(decoded.rows.tolist(), decoded.scans.device, strict=True):
             payload = owners[row][0]
-            message = (
-                messages[row] if self._allowed is None else self._allowed_part(kind, sender, messages[row])
-            )
+            message = self._allowed_part(kind, sender, messages[row])
             if message is None:
                 payload.ignored += 1
             elif len(message) > LARGEST_BYTES:
@@ -136,21 +129,16 @@ class Gate:
 
     def _allowed_part(self, kind: Kind, sender: str, message: bytes) -> bytes | None:
         """Passers-by are taken out here, so that Kafka never holds them."""
-        assert self._allowed is not None
-        not_allowed = self._metrics.dropped.labels("not_allowed")
+        if self.sink.allowed is None:
+            return message
         if kind == "scans":
-            if sender in self._allowed:
-                return message
-            not_allowed.inc()
-            return None
-        report = msgspec.json.decode(message, type=_Verbatim)
-        heard = len(report.rssi)
-        report.rssi = {tag: level for tag, level in report.rssi.items() if device_id(tag) in self._allowed}
-        not_allowed.inc(heard - len(report.rssi))
+            return message if self.sink.admits([sender])[0] else None
+        report = msgspec.json.decode(message, type=_KnownFields)
+        report.rssi = dict(compress(report.rssi.items(), self.sink.admits(list(map(device_id, report.rssi)))))
         return msgspec.json.encode(report) if report.rssi else None
 
 
-class _Verbatim(msgspec.Struct):
+class _KnownFields(msgspec.Struct):
     """A report that has been checked, without the unknown fields in which a passer-by might be named."""
 
     receiver: msgspec.Raw

@@ -1,13 +1,13 @@
-"""The two things that a relay can do with a topic: merge its reports, or re-key its scans."""
+"""What a relay does with a topic: merge its reports, or re-key its scans. Each unpacks, then packs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from radiofix.engine.admission import CLOCK_JUMP_MS
-from radiofix.ingest.holding import Released
+from radiofix.ingest.buffer import Released
 from radiofix.ingest.metrics import IngestMetrics
 from radiofix.ingest.sink import Outgoing
 from radiofix.signals.arrays import Bools, Float32s, Int64s, Texts, row_of_each
@@ -16,26 +16,17 @@ from radiofix.signals.wire import CLOCK_SLACK_MS, Decoded, ReportDecoder, ScanDe
 
 FOLD_MS = 10_000
 _MOST_REMEMBERED = 200_000
-_ITEM_BYTES = 100
+_ELEMENT_BYTES = 100
 
 
 class Unpacked(NamedTuple):
-    """One entry for each item."""
+    """The columns of `Elements` that depend on the operator."""
 
-    scan: Int64s  # which of the decoded messages it is from
+    scan: Int64s  # which of the decoded messages each is from
     device: Texts
-    payload: Texts
+    value: Texts
     rssi_dbm: Float32s
     size: Int64s
-
-
-class Stage(Protocol):
-    merge_ms: int
-    decoder: ScanDecoder
-
-    def unpack(self, decoded: Decoded, messages: Sequence[bytes]) -> Unpacked: ...
-
-    def pack(self, released: Released) -> Outgoing: ...
 
 
 class Rekeying:
@@ -48,16 +39,12 @@ class Rekeying:
 
     def unpack(self, decoded: Decoded, messages: Sequence[bytes]) -> Unpacked:
         kept = np.array(messages, object)[decoded.rows]
-        size = np.fromiter(map(len, kept), np.int64, len(kept)) + _ITEM_BYTES
-        return Unpacked(
-            np.arange(len(kept)), decoded.scans.device, kept, np.zeros(len(kept), np.float32), size
-        )
+        size = np.fromiter(map(len, kept), np.int64, len(kept)) + _ELEMENT_BYTES
+        return Unpacked(np.arange(len(kept)), decoded.scans.device, kept, np.zeros_like(size, "f4"), size)
 
     def pack(self, released: Released) -> Outgoing:
-        items = released.items
-        return Outgoing(
-            list(map(str.encode, items.device)), items.payload.tolist(), items.arrival_ms.tolist()
-        )
+        scans = released.elements
+        return Outgoing(list(map(str.encode, scans.device)), scans.value.tolist(), scans.arrival_ms.tolist())
 
 
 @dataclass
@@ -94,30 +81,30 @@ class Merging:
         kept = (device != "") & ~repeated[report]
         report = report[kept]
         self._metrics.readings.inc(len(report))
-        size = np.full(len(report), _ITEM_BYTES)
+        size = np.full(len(report), _ELEMENT_BYTES)
         return Unpacked(report, device[kept], reports.device[report], reports.rssi_dbm[kept], size)
 
     def pack(self, released: Released) -> Outgoing:
-        items, starts = released
-        indptr = np.append(starts, len(items))
-        device = items.device[starts]
-        arrival_ms = np.maximum.reduceat(items.arrival_ms, starts)
-        time_ms = self._in_order(device, items.time_ms[indptr[1:] - 1], items.payload[starts], arrival_ms)
+        readings, starts = released
+        indptr = np.append(starts, len(readings))
+        device = readings.device[starts]
+        arrival_ms = np.maximum.reduceat(readings.arrival_ms, starts)
+        time_ms = self._in_order(device, readings.time_ms[indptr[1:] - 1], readings.value[starts], arrival_ms)
         scans = Scans(
             device=device,
             time_ms=time_ms,
             heading_deg=np.full(len(device), np.nan, np.float32),
             indptr=indptr,
-            ap=np.arange(len(items), dtype=np.int32),
-            rssi_dbm=items.rssi_dbm,
-            aps=items.payload.tolist(),
+            ap=np.arange(len(readings), dtype=np.int32),
+            rssi_dbm=readings.rssi_dbm,
+            aps=readings.value.tolist(),
         )
         # The worker does not believe a time that is too far after the arrival.
         arrival_ms = np.maximum(arrival_ms, time_ms - CLOCK_SLACK_MS)
         return Outgoing(list(map(str.encode, device)), encode_scans(scans), arrival_ms.tolist())
 
     def _repeats(self, messages: Sequence[bytes], time_ms: Int64s) -> Bools:
-        """A report that is sent again would otherwise be folded in as news."""
+        """A report that is sent again would otherwise be folded in as a new reading."""
         if len(self._seen) > _MOST_REMEMBERED:
             self._seen, self._older_seen = set(), self._seen
         repeated = []
