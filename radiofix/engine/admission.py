@@ -27,25 +27,29 @@ CLOCK = np.dtype(
 ACCEPTED, CLOCK_JUMPED, DUPLICATE, LATE = range(4)
 
 
-class Admitted(NamedTuple):
-    """Per scan."""
+class Limits(NamedTuple):
+    interval_ms: int = 500  # the tracker advances at most this often
+    silence_ms: int = 300_000  # after this a device is lost, and its track restarts
+    most_devices: int = 200_000  # past this the longest silent leave memory
 
-    verdict: Int64s
+
+class Steps(NamedTuple):
+    """The scans that count, grouped by device, each device's oldest first."""
+
+    row: Int64s  # in the batch
+    slot: Int64s  # the device's
     time_ms: Int64s  # arrival, where the device's clock has jumped
-    advances: Bools
+    advances: Bools  # a step that does not is provisional: it gives a fix, and changes no track
     restarts: Bools
     silent_since_ms: Int64s  # where a scan restarts a track, the time of the scan before; else 0
 
-    def take(self, rows: Int64s | Bools) -> "Admitted":
-        columns: list[Any] = [column[rows] for column in self]
-        return Admitted(*columns)
+    def take(self, rows: Int64s | Bools) -> "Steps":
+        return Steps._make(column[rows] for column in self)
 
 
 @njit()
-def digests(
-    time_ms: Int64s, indptr: Int64s, ap: Int32s, rssi_dbm: Float32s, ap_count: int
-) -> NDArray[np.uint32]:
-    """A hash of each scan's time and readings, whatever their order. Unknown APs have no lasting number."""
+def digests(time_ms: Int64s, indptr: Int64s, ap: Int32s, rssi_dbm: Float32s, ap_count: int) -> NDArray[Any]:
+    """A hash of each scan's time and readings, whatever their order. All unknown APs hash alike."""
     result = np.empty(len(time_ms), np.uint32)
     for scan in range(len(time_ms)):
         total = _mix(time_ms[scan])
@@ -63,23 +67,18 @@ def _mix(number: int) -> np.uint64:
 
 @njit()
 def admit(
-    clocks: NDArray[Any],
-    slot: Int64s,
-    claimed_ms: Int64s,
-    arrival_ms: Int64s,
-    digest: NDArray[np.uint32],
-    interval_ms: int,
-    silence_ms: int,
-) -> Admitted:
-    """Judges scans in their order of arrival, and moves each one's `clocks[slot]` on."""
+    clocks: NDArray[Any], row: Int64s, slot: Int64s, scans: tuple[Int64s, Int64s, Any], limits: Limits
+) -> tuple[Int64s, Steps]:
+    """A verdict and a step for each of a batch's rows. `scans` holds its times, arrivals and digests."""
+    time_ms, arrival_ms, digest = scans[0][row], scans[1][row], scans[2][row]
+    interval_ms, silence_ms, _ = limits
     verdict = np.zeros(len(slot), np.int64)
-    time_ms = claimed_ms.copy()
     advances = np.zeros(len(slot), np.bool_)
     restarts = np.zeros(len(slot), np.bool_)
     silent_since_ms = np.zeros(len(slot), np.int64)
     for scan in range(len(slot)):
         clock = clocks[slot[scan]]
-        # Such a device may or may not have been expired already; both must give the same fixes.
+        # A long-silent device counts as new, whether or not `Engine.expire` has removed it yet.
         new = clock.accepted == 0 or arrival_ms[scan] - clock.arrival_ms >= silence_ms
         if new:
             clock.accepted = 0
@@ -108,4 +107,4 @@ def admit(
         clock.accepted += 1
         clock.time_ms = time_ms[scan]
         clock.arrival_ms = max(clock.arrival_ms, arrival_ms[scan])
-    return Admitted(verdict, time_ms, advances, restarts, silent_since_ms)
+    return verdict, Steps(row, slot, time_ms, advances, restarts, silent_since_ms)

@@ -1,4 +1,4 @@
-"""The devices in memory: a record and a history each, found by slot. Together those are its snapshot."""
+"""The devices in memory: by slot, each has a record and its recent scans, which together are its snapshot."""
 
 import zlib
 from collections.abc import Container, Mapping, Sequence
@@ -15,7 +15,7 @@ from radiofix.signals.arrays import Int64s
 RECORD = np.dtype(
     [
         ("version", np.uint32),  # 0 in a free slot
-        ("model_key", np.uint32),  # whose AP and floor numbers the history and the track hold
+        ("model_key", np.uint32),  # whose AP and floor numbers the recent scans and the track hold
         ("partition", np.int32),
         ("named", np.bool_),
         ("clock", CLOCK),
@@ -24,7 +24,7 @@ RECORD = np.dtype(
     ],
     align=True,
 )
-# Follows the layout by itself. Raise the number when a field or the history changes only its meaning.
+# Follows the layout by itself. Raise the number when a field or `recent.py` changes only its meaning.
 VERSION = zlib.crc32(f"1 {RECORD.descr}".encode())
 _VERSION_BYTES = np.uint32(VERSION).tobytes()
 _FIRST_SLOTS = 1024
@@ -34,7 +34,7 @@ class Devices:
     def __init__(self, named: Container[str]) -> None:
         self.slot_of: dict[str, int] = {}
         self.names: list[str] = []
-        self.histories: list[bytes] = []
+        self.recent: list[bytes] = []
         self.records: NDArray[Any] = np.zeros(0, RECORD)
         self._named = named
         self._free: list[int] = []
@@ -57,7 +57,7 @@ class Devices:
         self._bytes[slots] = 0
         for slot in slots.tolist():
             del self.slot_of[self.names[slot]]
-            self.names[slot], self.histories[slot] = "", b""
+            self.names[slot], self.recent[slot] = "", b""
             self._free.append(slot)
 
     def in_use(self) -> Int64s:
@@ -65,8 +65,7 @@ class Devices:
 
     def snapshots(self, slots: Int64s) -> list[bytes]:
         records = self._bytes[slots].view(f"V{RECORD.itemsize}").ravel().tolist()
-        histories = self.histories
-        return [record + histories[slot] for record, slot in zip(records, slots.tolist(), strict=True)]
+        return [record + self.recent[slot] for record, slot in zip(records, slots.tolist(), strict=True)]
 
     def restore(self, snapshots: Mapping[str, bytes]) -> tuple[Int64s, list[str]]:
         """The slots filled, and the devices left out: of another version, or fresher in memory."""
@@ -78,7 +77,7 @@ class Devices:
         self._bytes[slots] = stored.view(np.uint8).reshape(-1, RECORD.itemsize)[newer]
         self.records["named"][slots] = named
         for slot in slots.tolist():
-            self.histories[slot] = snapshots[self.names[slot]][RECORD.itemsize :]
+            self.recent[slot] = snapshots[self.names[slot]][RECORD.itemsize :]
         return slots, list(snapshots.keys() - {self.names[slot] for slot in slots.tolist()})
 
     def _add(self, devices: list[str]) -> None:
@@ -99,7 +98,7 @@ class Devices:
         # Whole records move many times faster as bytes than field by field.
         self._bytes = self.records.view(np.uint8).reshape(-1, RECORD.itemsize)
         self.names += [""] * more
-        self.histories += [b""] * more
+        self.recent += [b""] * more
         self._free += range(size + more - 1, size - 1, -1)
 
 

@@ -4,14 +4,18 @@ The worker, `locate` and `evaluate` all run this. The same scans in the same ord
 same fixes, however they are batched, and whether or not snapshots carried the devices in between.
 """
 
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
-from radiofix.engine import admission, history, tracker, zones
+from radiofix.engine import admission, recent, tracker, zones
+from radiofix.engine.admission import Limits as Limits
+from radiofix.engine.admission import Steps
 from radiofix.engine.devices import Devices
 from radiofix.engine.fixes import Event, Fixes
 from radiofix.engine.floors import Floors
@@ -25,13 +29,6 @@ from radiofix.site.site import Site
 # Why a scan gave no fix, and what else is worth counting.
 NO_FIX_REASONS = ("empty", "unknown_aps", "duplicate", "late", "outside")
 NOTICES = ("clock_jumped", "changed_partition", "evicted")
-
-
-@dataclass(frozen=True)
-class Limits:
-    interval_ms: int = 500  # the tracker advances at most this often
-    silence_ms: int = 300_000  # after this a device is lost, and its track restarts
-    most_devices: int = 200_000  # past this the longest silent leave memory
 
 
 @dataclass
@@ -52,8 +49,8 @@ class Engine:
     def __init__(self, model: Model, site: Site | None = None, limits: Limits | None = None) -> None:
         self.site, self.limits = site or Site(), limits or Limits()
         self._devices = Devices(self.site.names)
-        self._zone_names, self._shapes = zones.lay_out(self.site.zones)
-        self._zone_labels = np.array([*self._zone_names, None], object)  # zone -1 finds the None
+        zone_names, self._shapes = zones.lay_out(self.site.zones)
+        self._zone_labels = np.array([*zone_names, None], object)  # zone -1 finds the None
         self.use_model(model)
 
     def __len__(self) -> int:
@@ -85,13 +82,12 @@ class Engine:
         rows, slot = rows[by_device], slot[by_device]
         last = np.flatnonzero(np.diff(slot, append=-1))
         self._note_changes(slot[last], 0 * last if partition is None else partition[rows[last]], outcome)
-        rows, slot, admitted = self._admit(scans, rows, slot, arrival_ms, outcome)
-        if len(rows):
-            bounds = np.flatnonzero(np.diff(slot, prepend=-1, append=-1))
-            last = bounds[1:] - 1
-            windows = self._windows(scans, rows, bounds, admitted, slot[last].tolist())
-            wanted, estimates = self._estimate(windows, admitted.advances | every_scan, last, outcome)
-            self._locate(scans, rows[wanted], slot[wanted], admitted.take(wanted), estimates, outcome)
+        steps = self._admit(scans, rows, slot, scans.time_ms if arrival_ms is None else arrival_ms, outcome)
+        if len(steps.row):
+            bounds = np.flatnonzero(np.diff(steps.slot, prepend=-1, append=-1))
+            windows = self._windows(scans, steps, bounds)
+            wanted, estimates = self._estimate(windows, steps.advances | every_scan, bounds[1:] - 1, outcome)
+            self._locate(scans, steps.take(wanted), estimates, outcome)
         self._evict(outcome)
         return outcome
 
@@ -128,11 +124,11 @@ class Engine:
         return outcome
 
     def drop(self, partitions: Iterable[int]) -> None:
-        """Lets go of these partitions' devices, with no events."""
+        """Removes these partitions' devices, with no events."""
         self._devices.remove(self.holding(partitions).slots)
 
     def forget(self, devices: Iterable[str]) -> None:
-        """Lets go of these devices, with no events."""
+        """Removes these devices, with no events."""
         slot_of = self._devices.slot_of
         self._devices.remove(np.array([slot_of[device] for device in slot_of.keys() & devices], np.int64))
 
@@ -145,25 +141,15 @@ class Engine:
             outcome.counts += Counter(empty=empty, unknown_aps=len(scans) - len(rows) - empty)
         return rows
 
-    def _admit(
-        self, scans: Scans, rows: Int64s, slot: Int64s, arrival_ms: Int64s | None, outcome: Outcome
-    ) -> tuple[Int64s, Int64s, admission.Admitted]:
+    def _admit(self, scans: Scans, rows: Int64s, slot: Int64s, arrival_ms: Int64s, outcome: Outcome) -> Steps:
         digest = admission.digests(scans.time_ms, scans.indptr, scans.ap, scans.rssi_dbm, len(self.model.aps))
-        admitted = admission.admit(
-            self._devices.records["clock"],
-            slot,
-            scans.time_ms[rows],
-            (scans.time_ms if arrival_ms is None else arrival_ms)[rows],
-            digest[rows],
-            self.limits.interval_ms,
-            self.limits.silence_ms,
-        )
-        if not admitted.verdict.any():
-            return rows, slot, admitted
-        _, jumped, duplicate, late = np.bincount(admitted.verdict, minlength=4).tolist()
+        clocks = self._devices.records["clock"]
+        verdict, steps = admission.admit(clocks, rows, slot, (scans.time_ms, arrival_ms, digest), self.limits)
+        if not verdict.any():
+            return steps
+        _, jumped, duplicate, late = np.bincount(verdict, minlength=4).tolist()
         outcome.counts += Counter(clock_jumped=jumped, duplicate=duplicate, late=late)
-        kept = admitted.verdict <= admission.CLOCK_JUMPED
-        return rows[kept], slot[kept], admitted.take(kept)
+        return steps.take(verdict <= admission.CLOCK_JUMPED)
 
     def _note_changes(self, slots: Int64s, partitions: Int64s, outcome: Outcome) -> None:
         records, names = self._devices.records, self._devices.names
@@ -176,16 +162,12 @@ class Engine:
         records["partition"][slots] = partitions
         records["model_key"][slots] = self._model_key
 
-    def _windows(
-        self, scans: Scans, rows: Int64s, bounds: Int64s, admitted: admission.Admitted, slots: list[int]
-    ) -> Windows:
-        histories, model = self._devices.histories, self.model
-        before = [histories[slot] for slot in slots]
-        windows, after = history.extend(
-            before, scans, rows, bounds, admitted.time_ms, admitted.restarts, model.window, len(model.aps)
-        )
-        for slot, packed in zip(slots, after, strict=True):
-            histories[slot] = packed
+    def _windows(self, scans: Scans, steps: Steps, bounds: Int64s) -> Windows:
+        packed, slots = self._devices.recent, steps.slot[bounds[:-1]].tolist()
+        before = [packed[slot] for slot in slots]
+        windows, after = recent.extend(before, scans, steps, bounds, self.model.window, len(self.model.aps))
+        for slot, each in zip(slots, after, strict=True):
+            packed[slot] = each
         return windows
 
     def _estimate(
@@ -197,33 +179,22 @@ class Engine:
         rows = np.flatnonzero(wanted)
         estimates = self.model.estimate(windows.take(rows))
         if len(rows) < len(windows) and not estimates.floor_probability[provisional[rows]].any(axis=1).all():
-            # A device's last window fits nowhere, so its newest fix is from one that was passed over.
+            # A device's last window fits nowhere, so its newest fix must come from one that was skipped.
             rows, estimates = np.arange(len(windows)), self.model.estimate(windows)
         outcome.model_seconds = time.perf_counter() - began
         return rows, estimates
 
-    def _locate(
-        self,
-        scans: Scans,
-        rows: Int64s,
-        slot: Int64s,
-        admitted: admission.Admitted,
-        estimates: Estimates,
-        outcome: Outcome,
-    ) -> None:
-        records, floors = self._devices.records, self._floors
-        steps = (slot, admitted.time_ms, admitted.advances, admitted.restarts)
-        floor, xy, accuracy_m = tracker.follow(records["track"], *steps, estimates)
+    def _locate(self, scans: Scans, steps: Steps, estimates: Estimates, outcome: Outcome) -> None:
+        records, floors, rows = self._devices.records, self._floors, steps.row
+        floor, xy, accuracy_m = tracker.follow(records["track"], *steps[1:5], estimates)
         xy = floors.onto_plans(floor, xy)
         zone, crossings = zones.cross(
-            records["place"], *steps, floors.keys[floor], xy, accuracy_m, self._shapes
+            records["place"], steps, floors.keys[floor], xy, accuracy_m, self._shapes
         )
         # At one scan: lost, then exits, then entries.
-        for crossing in sorted(crossings, key=lambda crossing: (crossing.row, -crossing.type)):
-            times_ms = admitted.silent_since_ms if crossing.type == zones.LOST else admitted.time_ms
-            outcome.events.append(
-                self._event(scans.device[rows[crossing.row]], times_ms[crossing.row], crossing)
-            )
+        for each in sorted(crossings, key=lambda crossing: (crossing.row, -crossing.type)):
+            times_ms = steps.silent_since_ms if each.type == zones.LOST else steps.time_ms
+            outcome.events.append(self._event(scans.device[rows[each.row]], int(times_ms[each.row]), each))
         found = np.flatnonzero(floor >= 0)
         if len(found) < len(rows):
             outcome.counts["outside"] += len(rows) - len(found)
@@ -231,7 +202,7 @@ class Engine:
             outcome.fixes = Fixes(
                 row=rows[found],
                 device=scans.device[rows[found]],
-                time_ms=admitted.time_ms[found],
+                time_ms=steps.time_ms[found],
                 xy=xy[found],
                 floor=floors.labels[floor[found]],
                 accuracy_m=accuracy_m[found],
@@ -264,12 +235,11 @@ class Engine:
         self._devices.remove(slots)
 
     def _event(self, device: str, time_ms: int, crossing: zones.Crossing) -> Event:
-        _, kind, zone, floor_key, x, y = crossing
-        floor = self._floors.label_of_key.get(floor_key, "")
-        kind_name = zones.EVENT_TYPES[kind]
-        return Event.of(
-            kind_name, device, int(time_ms), self._zone_labels[zone], floor, round(x, 3), round(y, 3)
-        )
+        kind, zone = zones.EVENT_TYPES[crossing.type], self._zone_labels[crossing.zone]
+        floor = self._floors.label_of_key.get(crossing.floor_key, "")
+        identity = hashlib.blake2b(msgspec.json.encode([kind, device, time_ms, floor, zone]), digest_size=12)
+        x, y = round(crossing.x, 3), round(crossing.y, 3)
+        return Event(identity.hexdigest(), kind, device, time_ms, zone, floor, x, y)
 
     def _carry_over(self, slots: Int64s) -> None:
         """Renumbers the state that another model made."""
@@ -280,4 +250,4 @@ class Engine:
         records["track"][slots[floor < 0]] = np.zeros((), tracker.TRACK)
         records["model_key"][slots] = self._model_key
         for slot in slots.tolist():
-            self._devices.histories[slot] = b""
+            self._devices.recent[slot] = b""

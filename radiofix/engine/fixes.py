@@ -1,6 +1,5 @@
 """What the engine gives out: fixes and events, as arrays and as messages."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -36,15 +35,6 @@ class Event(msgspec.Struct, gc=False):
     floor: str
     x: float
     y: float
-
-    @classmethod
-    def of(
-        cls, kind: str, device: str, time_ms: int, zone: str | None, floor: str, x: float, y: float
-    ) -> Self:
-        identity = msgspec.json.encode([kind, device, time_ms, floor, zone])
-        return cls(
-            hashlib.blake2b(identity, digest_size=12).hexdigest(), kind, device, time_ms, zone, floor, x, y
-        )
 
 
 @dataclass(frozen=True)

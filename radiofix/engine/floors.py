@@ -55,7 +55,7 @@ class Floors:
 
 
 def _check_fit(model: Model, site: Site) -> None:
-    """Either mistake would give fixes that look sound, in no zone or in the wrong one."""
+    """Refuses a site that does not fit the model. Its fixes would be in no zone, or in the wrong one."""
     if site.floors and site.floors.keys().isdisjoint(model.floors):
         raise RadiofixError(
             f"None of the model's floors ({', '.join(model.floors)}) is in the site file "

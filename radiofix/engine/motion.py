@@ -31,10 +31,10 @@ _STEADY_ERROR_REACH_M = 45.0  # the steady error changes over this far
 _STEADY_ERROR_S = 3000.0  # or over this long
 _TAIL = 4.5  # degrees of freedom
 
-step: Any = njit(error_model="numpy")
+compiled: Any = njit(error_model="numpy")
 
 
-@step
+@compiled
 def start(modes: Float64s, jitter_m2: float) -> None:
     """From one estimate, at (0, 0)."""
     for mode in range(MODES):
@@ -44,7 +44,7 @@ def start(modes: Float64s, jitter_m2: float) -> None:
         modes[mode, CHANCE] = _FIRST_CHANCE[mode]
 
 
-@step
+@compiled
 def predict(before: Float64s, modes: Float64s, gap_s: float, parked_s: float, steady_m2: float) -> None:
     """Fills `modes` with what `before` becomes over a gap."""
     # The longer that a device has stood, the longer it is likely to stand.
@@ -100,7 +100,7 @@ def _move(mode: Float64s, gap_s: float, speed: float, turn_s: float) -> None:
     mode[VV] = kept**2 * mode[VV] + speed**2 * (1 - kept**2)
 
 
-@step
+@compiled
 def correct(
     modes: Float64s, x: float, y: float, own_jitter_m2: float, fading_m2: float, repeats: float, age_s: float
 ) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from radiofix.engine import motion
-from radiofix.engine.motion import CHANCE, COLUMNS, MODES, PP, STILL, X, Y, step
+from radiofix.engine.motion import CHANCE, COLUMNS, MODES, PP, STILL, X, Y, compiled
 from radiofix.models.estimator import Estimates
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s
 
@@ -39,9 +39,9 @@ _MOST_FLOOR_ODDS = 30.0  # from one estimate, however sure its model is
 _CONTRADICTION = 25.0  # squared standard deviations
 _VAGUE = 4.0  # times the usual variance
 _USUAL_S = 9.0  # how long the circle remembers
-_OVERLAP = 0.2  # windows are news again after this share of their span
+_OVERLAP = 0.2  # two windows count as independent once this share of their span lies between them
 _FADING_S = 2.5
-_AGE = 0.5  # of a window's span
+_AGE = 0.5  # an estimate is this share of its window's span old
 _LEAD = 5.0  # of the model's lag, since the filter's velocity falls short of the device's
 _MOST_LEAD_S = 1.5
 _UNSURE_JITTER = 1 / 3  # of the jitter stays in the circle: live errors are steadier than a survey's
@@ -82,49 +82,22 @@ def follow(
     out = Positions(np.empty(count, np.int64), np.empty((count, 2)), np.empty(count, np.float32))
     span_ms = np.zeros(count, np.int64) if estimates.span_ms is None else estimates.span_ms
     found = estimates.floor_probability, estimates.xy, estimates.accuracy_m, span_ms
-    work = np.empty(1, TRACK), np.empty((MODES, COLUMNS)), np.empty((MODES, COLUMNS))
-    _follow(
-        tracks,
-        slot,
-        time_ms,
-        advances,
-        restarts,
-        *found,
-        float(estimates.steady_share),
-        float(estimates.lag_s),
-        *out,
-        *work,
-    )
+    error = float(estimates.steady_share), float(estimates.lag_s)
+    _follow(tracks, (slot, time_ms, advances, restarts), found, error, out)
     return out
 
 
-@step
-def _follow(
-    tracks: NDArray[Any],
-    slot: Int64s,
-    time_ms: Int64s,
-    advances: Bools,
-    restarts: Bools,
-    floor_probability: Float32s,
-    xy: Float64s,
-    accuracy_m: Float32s,
-    span_ms: Int64s,
-    steady_share: float,
-    lag_s: float,
-    out_floor: Int64s,
-    out_xy: Float64s,
-    out_accuracy_m: Float32s,
-    draft: NDArray[Any],
-    before: Float64s,
-    modes: Float64s,
-) -> None:
+@compiled
+def _follow(tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, float], out: Positions) -> None:
+    slot, time_ms, advances, restarts = steps
+    floor_probability, xy, accuracy_m, span_ms = found
+    (steady_share, lag_s), (out_floor, out_xy, out_accuracy_m) = error, out
+    draft, before, modes = np.empty(1, TRACK), np.empty((MODES, COLUMNS)), np.empty((MODES, COLUMNS))
     for row in range(len(slot)):
         if restarts[row]:
             tracks[slot[row]].usual_m2 = 0
-        chances, best = floor_probability[row], 0
-        for floor in range(len(chances)):
-            if chances[floor] > chances[best]:
-                best = floor
+        chances = floor_probability[row]
+        best = chances.argmax()
         if not (
             chances[best] > 0 and np.isfinite(xy[row, best, 0] + xy[row, best, 1] + accuracy_m[row, best])
         ):
@@ -133,7 +106,7 @@ def _follow(
         draft[0] = tracks[slot[row]]
         track = draft[0]
         gap_s, span_s = max(time_ms[row] - track.time_ms, 1) / 1000, span_ms[row] / 1000
-        repeats = max(_OVERLAP * span_s / gap_s, 1.0)  # windows that overlap tell the same news several times
+        repeats = max(_OVERLAP * span_s / gap_s, 1.0)  # how many overlapping windows count as one
         # Moving during a window averages out some of the fading that a parked device is stuck with.
         faded = span_s / (span_s + _FADING_S)
         fresh = track.usual_m2 == 0 or _leaves_floor(track, chances, best, gap_s, repeats)
@@ -173,7 +146,7 @@ def _follow(
             tracks[slot[row]] = draft[0]
 
 
-@step
+@compiled
 def _leaves_floor(track: Any, chances: Float32s, best: int, gap_s: float, repeats: float) -> bool:
     """Updates the odds that the device is on another floor by now."""
     own = chances[track.floor] + 1e-9
@@ -183,7 +156,7 @@ def _leaves_floor(track: Any, chances: Float32s, best: int, gap_s: float, repeat
     return best != track.floor and track.other_floor_odds > 1
 
 
-@step
+@compiled
 def _has_jumped(track: Any, x: float, y: float, surprise: float, variance_m2: float, gap_s: float) -> bool:
     """True when this estimate contradicts the track, and the last one did likewise or was long ago."""
     contradicts = surprise > _CONTRADICTION and x * x + y * y > _CONTRADICTION * variance_m2
@@ -192,7 +165,7 @@ def _has_jumped(track: Any, x: float, y: float, surprise: float, variance_m2: fl
     return contradicts and (agree or gap_s > _SETTLING_S + track.parked_s / 2)
 
 
-@step
+@compiled
 def _show(track: Any, modes: Float64s, steady_share: float) -> float:
     """Moves the dot towards the filter's mean, and stores the filter. Returns its variance about the dot."""
     x = y = 0.0
@@ -204,12 +177,8 @@ def _show(track: Any, modes: Float64s, steady_share: float) -> float:
     slack_m = settled * sigmas * np.sqrt(track.usual_m2)
     pulled = max(1 - slack_m / (np.sqrt(x * x + y * y) + 1e-9), 0.0)
     x, y = pulled * x, pulled * y
-    track.x, track.y, track.stray_x, track.stray_y = (
-        track.x + x,
-        track.y + y,
-        track.stray_x - x,
-        track.stray_y - y,
-    )
+    track.x, track.y = track.x + x, track.y + y
+    track.stray_x, track.stray_y = track.stray_x - x, track.stray_y - y
     variance_m2 = 0.0
     for mode in range(MODES):
         modes[mode, X] -= x

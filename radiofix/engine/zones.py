@@ -15,8 +15,9 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from radiofix.engine.admission import Steps
 from radiofix.jit import njit
-from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, offsets
+from radiofix.signals.arrays import Float32s, Float64s, Int64s, offsets
 from radiofix.site.site import Zone
 
 _MARGIN = 0.1  # of the accuracy: a fix shallower than this is no evidence
@@ -95,17 +96,10 @@ def lay_out(zones: Sequence[Zone]) -> tuple[list[str], Shapes]:
 
 @njit()
 def cross(
-    places: NDArray[Any],
-    slot: Int64s,
-    time_ms: Int64s,
-    advances: Bools,
-    restarts: Bools,
-    floor_key: Int64s,
-    xy: Float64s,
-    accuracy_m: Float32s,
-    shapes: Shapes,
+    places: NDArray[Any], steps: Steps, floor_key: Int64s, xy: Float64s, accuracy_m: Float32s, shapes: Shapes
 ) -> tuple[Int64s, list[Crossing]]:
     """Each row's zone (the smallest, or -1) and the crossings. A `floor_key` of 0 means no fix."""
+    _, slot, time_ms, advances, restarts, _ = steps
     named = np.full(len(slot), -1, np.int64)
     crossings = [Crossing(0, 0, 0, 0, 0.0, 0.0) for _ in range(0)]
     for row in range(len(slot)):
@@ -117,7 +111,7 @@ def cross(
                 place.zone_key[entry] = 0
         if floor_key[row] and advances[row]:
             x, y = xy[row, 0], xy[row, 1]
-            # On a first fix or a new floor there is no old side to doubt for.
+            # A first fix, or the first on another floor, needs no further evidence.
             certain = place.floor_key != floor_key[row]
             step_s = min((time_ms[row] - place.time_ms) / 1000, _LONGEST_STEP_S)
             kept = 0.0 if certain else 1 - step_s / _LATELY_S
@@ -146,9 +140,8 @@ def lose(places: NDArray[Any], slots: Int64s, shapes: Shapes) -> list[Crossing]:
 
 @njit()
 def _lost(row: int, place: Any, shapes: Shapes) -> Crossing:
-    return Crossing(
-        row, LOST, _smallest_zone(place, shapes), int(np.int64(place.floor_key)), place.x, place.y
-    )
+    floor_key: Any = np.int64(place.floor_key)
+    return Crossing(row, LOST, _smallest_zone(place, shapes), floor_key, place.x, place.y)
 
 
 @njit()
@@ -204,13 +197,8 @@ def _weigh(place: Any, entry: int, shapes: Shapes, step_s: float, accuracy_m: fl
 
 @njit()
 def _find(keys: Int64s, key: int) -> int:
-    low, high = 0, len(keys) if key else 0
-    while low < high:
-        middle = (low + high) // 2
-        if keys[middle] == key:
-            return middle
-        low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
-    return -1
+    zone = int(np.searchsorted(keys, key)) if key else len(keys)
+    return zone if zone < len(keys) and keys[zone] == key else -1
 
 
 @njit()

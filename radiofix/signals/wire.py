@@ -152,7 +152,7 @@ class ScanDecoder:
     def decode(self, messages: Sequence[bytes | None], record_ms: Int64s, now_ms: int) -> Decoded:
         """`record_ms` holds each message's Kafka timestamp."""
         if len(self._ap_numbers) > len(self._known_aps) + _MOST_SPELLINGS:
-            self._ap_numbers = _ApNumbers(self._known_aps, self._roles.heard_id)  # or hotspots fill memory
+            self._ap_numbers = _ApNumbers(self._known_aps, self._roles.heard_id)  # bounds memory
         good: list[Scan | Report] = []
         rejects: list[Reject] = []
         for row, message in enumerate(messages):

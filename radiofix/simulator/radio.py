@@ -7,6 +7,7 @@ Shadowing is a smooth field, one for each AP and storey: the same place always g
 
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,23 +57,22 @@ def shadowing_field(rng: np.random.Generator) -> Float64s:
     return np.ascontiguousarray(field / field.std())
 
 
+class Transmitters(NamedTuple):
+    """The a APs of one building."""
+
+    xy: Float64s  # (a, 2)
+    storey: Int32s
+    level_dbm: Float64s  # at 1 m
+    field_corner: Float64s  # (a, storeys, 2) where each one's shadowing lies in the field
+
+
 @njit()
 def mean_levels(
-    xy: Float64s,  # (n, 2)
-    storey: Int32s,  # (n,)
-    ap_xy: Float64s,  # (a, 2), all in the same building
-    ap_storey: Int32s,  # (a,)
-    ap_level_dbm: Float64s,  # (a,) at 1 m
-    x_edges: Float64s,
-    y_edges: Float64s,
-    cells: Int32s,
-    field: Float64s,
-    field_corner: Float64s,  # (a, storeys, 2) where each AP's shadowing lies in `field`
-    model: tuple[float, float, int, float, float, float],
-    hopeless_dbm: float,
+    xy: Float64s, storey: Int32s, aps: Transmitters, walls: Any, field: Float64s, model: tuple[float, ...]
 ) -> Float32s:
     """(n, a) levels before noise. One that falls under `hopeless_dbm` without walls is left at that."""
-    exponent, wall_db, most_walls, floor_db, shadowing_db, shadowing_m = model
+    exponent, wall_db, most_walls, floor_db, shadowing_db, shadowing_m, hopeless_dbm = model
+    ap_xy, ap_storey, ap_level_dbm, field_corner = aps
     levels = np.empty((len(xy), len(ap_xy)), np.float32)
     for row in range(len(xy)):
         x, y = xy[row, 0], xy[row, 1]
@@ -83,30 +83,22 @@ def mean_levels(
             squared_m = (ap_x - x) ** 2 + (ap_y - y) ** 2 + up_m**2
             level = ap_level_dbm[ap] - 5 * exponent * math.log10(squared_m) - abs(storeys) * floor_db
             if level > hopeless_dbm:
-                walls = _walls_crossed(x, y, ap_x, ap_y, x_edges, y_edges, cells, most_walls)
+                crossed = _walls_crossed(x, y, ap_x, ap_y, walls, most_walls)
                 u = field_corner[ap, storey[row], 0] + 2 * x / shadowing_m
                 v = field_corner[ap, storey[row], 1] + 2 * y / shadowing_m
-                level += shadowing_db * _interpolate(field, u, v) - walls * wall_db
+                level += shadowing_db * _interpolate(field, u, v) - crossed * wall_db
             levels[row, ap] = level
     return levels
 
 
 @njit()
-def _walls_crossed(
-    x: float,
-    y: float,
-    to_x: float,
-    to_y: float,
-    x_edges: Float64s,
-    y_edges: Float64s,
-    cells: Int32s,
-    most: int,
-) -> int:
-    """Follows the straight line from cell to cell."""
+def _walls_crossed(x: float, y: float, to_x: float, to_y: float, walls: Any, most: float) -> int:
+    """Follows the straight line from cell to cell. `walls` holds a building's edges and cells."""
+    x_edges, y_edges, cells = walls
     column, row = _cell(x_edges, x), _cell(y_edges, y)
     last_column, last_row = _cell(x_edges, to_x), _cell(y_edges, to_y)
-    walls = 0
-    while walls < most and (column != last_column or row != last_row):
+    crossed = 0
+    while crossed < most and (column != last_column or row != last_row):
         here = cells[column, row]
         east, north = int(last_column > column), int(last_row > row)
         sideways_first = abs((x_edges[column + east] - x) * (to_y - y)) < abs(
@@ -116,8 +108,8 @@ def _walls_crossed(
             column += 2 * east - 1
         else:
             row += 2 * north - 1
-        walls += cells[column, row] != here
-    return walls
+        crossed += cells[column, row] != here
+    return crossed
 
 
 @njit()

@@ -32,16 +32,7 @@ def paper_room(wall_db: float = 0.2, noise_db: float = 2.0, seed: int = 0) -> Wo
 
     The paper gives neither its walls nor its noise. Here a partition stands every 5 m, each way.
     """
-    radio = Radio(
-        -59.0,
-        2.0,
-        wall_db,
-        most_walls=10,
-        shadowing_db=0.0,
-        noise_db=noise_db,
-        missed=0.0,
-        weakest_dbm=-120.0,
-    )
+    radio = Radio(-59, 2, wall_db, 10, shadowing_db=0, noise_db=noise_db, missed=0, weakest_dbm=-120)
     corners = np.array([[0.0, 0.0], [30.0, 0.0], [0.0, 30.0], [30.0, 30.0]])
     return World.build("DGPR paper's room", [Building.hall(30.0, partitions=5)], radio, seed, corners)
 

@@ -10,10 +10,10 @@ from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, Texts, o
 from radiofix.signals.scans import Scans
 from radiofix.signals.survey import Survey
 from radiofix.simulator.building import Building
-from radiofix.simulator.radio import FIELD_CELLS, Radio, mean_levels, shadowing_field
+from radiofix.simulator.radio import FIELD_CELLS, Radio, Transmitters, mean_levels, shadowing_field
 
 _CHUNK = 4096  # scans worked out at a time, to bound the dense (scans, APs) arrays
-_LUCK_SIGMAS = 3  # how far shadowing and noise together may lift a reading into earshot
+_LUCK_SIGMAS = 3  # how far shadowing and noise together may lift a level above the weakest heard
 
 
 @dataclass(frozen=True)
@@ -98,33 +98,23 @@ class World:
         """(n, a) dBm before noise at (n, 2) places; -inf for an AP that is dead or in another building."""
         radio = self.radio
         luck_db = _LUCK_SIGMAS * float(np.hypot(radio.shadowing_db, radio.noise_db))
+        losses = radio.exponent, radio.wall_db, radio.most_walls, radio.floor_db
+        model = tuple(
+            map(float, (*losses, radio.shadowing_db, radio.shadowing_m, radio.weakest_dbm - luck_db))
+        )
         levels = np.full((len(xy), len(self.aps)), -np.inf, np.float32)
         for building, ground in self.ground_floors():
             rows, aps = (
                 np.flatnonzero((each >= ground) & (each < ground + building.storeys))
                 for each in (floor, self.ap_floor)
             )
-            levels[np.ix_(rows, aps)] = mean_levels(
-                xy[rows].astype(np.float64),
-                (floor[rows] - ground).astype(np.int32),
-                self.ap_xy[aps],
-                self.ap_floor[aps] - ground,
-                radio.level_at_1m_dbm + self.ap_gain_db[aps],
-                building.x_edges,
-                building.y_edges,
-                building.cells,
-                self.field,
-                self.field_corner[aps],
-                (
-                    float(radio.exponent),
-                    float(radio.wall_db),
-                    radio.most_walls,
-                    float(radio.floor_db),
-                    float(radio.shadowing_db),
-                    float(radio.shadowing_m),
-                ),
-                radio.weakest_dbm - luck_db,
+            level_dbm = radio.level_at_1m_dbm + self.ap_gain_db[aps]
+            own = Transmitters(
+                self.ap_xy[aps], self.ap_floor[aps] - ground, level_dbm, self.field_corner[aps]
             )
+            places = xy[rows].astype(np.float64), (floor[rows] - ground).astype(np.int32)
+            walls = building.x_edges, building.y_edges, building.cells
+            levels[np.ix_(rows, aps)] = mean_levels(*places, own, walls, self.field, model)
         return levels
 
     def hear(

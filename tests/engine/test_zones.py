@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.zones import delays_s, false_events
 from radiofix.engine import zones
+from radiofix.engine.admission import Steps
 from radiofix.models.estimator import Training
 from radiofix.models.kinds import DEFAULT_KIND
 from radiofix.models.model import fit_model
@@ -20,13 +21,10 @@ ABOVE = Zone("theatre", "2", shapely.box(0, 0, 40, 10))
 def walk(site_zones, path, floors=None, accuracy_m=3.0, places=None, advances=True):
     """One fix a second along `path`: each one's zone, and the events as (second, type, zone)."""
     names, shapes = zones.lay_out(site_zones)
-    count = len(path)
+    count, rows = len(path), np.arange(len(path))
     named, crossings = zones.cross(
         np.zeros(2, zones.PLACE) if places is None else places,
-        np.zeros(count, np.int64),
-        1000 * np.arange(1, count + 1),
-        np.full(count, advances),
-        np.zeros(count, bool),
+        Steps(rows, 0 * rows, 1000 * (rows + 1), np.full(count, advances), np.zeros(count, bool), 0 * rows),
         np.array([zones.key_of(floor) for floor in floors or "1" * count]),
         np.array(path, float),
         np.full(count, accuracy_m, np.float32),
