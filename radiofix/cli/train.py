@@ -11,9 +11,7 @@ from radiofix.progress import progress_bar
 @click.command()
 @click.argument("surveys", nargs=-1, type=TABLE)
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="The model folder to write.")
-@click.option(
-    "--model", "kind", type=click.Choice(list(KINDS)), default=DEFAULT_KIND, help="The kind of model."
-)
+@click.option("--model", "kind", default=DEFAULT_KIND, help=f"{', '.join(KINDS)}, or another package's.")
 @click.option("--site", type=EXISTING, help="Site file whose AP positions stand in where there is no survey.")
 @seed_option
 @click.option("--device", default="cpu", help="Where torch trains: cpu or cuda.")

@@ -1,10 +1,11 @@
 """The one interface that every model implements.
 
-To add a model, write a class that fits `Estimator` and name it in `kinds.py`.
+Another package adds one by naming its class in the entry point group `radiofix.models`.
 """
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -34,6 +35,12 @@ class Estimates:
     lag_s: float = 0.0  # how far the estimates trail a moving device, where training could measure it
     span_ms: Int64s | None = None  # (n,) from each window's oldest scan to its newest; `Model` fills it in
 
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        arrays = zip(*((part.floor_probability, part.xy, part.accuracy_m) for part in parts), strict=True)
+        probability, xy, accuracy_m = map(np.concatenate, arrays)
+        return replace(parts[0], floor_probability=probability, xy=xy, accuracy_m=accuracy_m)
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -60,9 +67,19 @@ class Learned:
     settings: dict[str, Any]  # JSON
     tensors: dict[str, NDArray[np.generic]]  # safetensors
 
+    def __or__(self, other: "Learned") -> "Learned":
+        return Learned(self.settings | other.settings, self.tensors | other.tensors)
+
 
 class Options(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The base of each model's options: keywords of `radiofix.train`, and flags of the command."""
+
+
+class WindowOptions(Options, frozen=True):
+    """Where these are None, the survey decides."""
+
+    window: Annotated[int, msgspec.Meta(ge=1, le=256)] | None = None  # most scans
+    window_seconds: Annotated[float, msgspec.Meta(ge=0, le=3600)] | None = None
 
 
 class Estimator(Protocol):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import safetensors.numpy
 
 from radiofix.errors import RadiofixError
 from radiofix.models.estimator import Expected, Learned
-from radiofix.models.kinds import estimator_type
+from radiofix.models.kinds import estimator_type, installed_kinds
 from radiofix.models.model import Model, centred, parse_options
 from radiofix.signals.arrays import offsets, row_of_each
 from radiofix.signals.geo import GeoFrame
@@ -63,9 +64,7 @@ def check_destination(folder: Path) -> None:
         raise RadiofixError(f"{folder} is a file, and a model is a folder. Choose another name.")
     taken = [name for name in FILES if (folder / name).exists()]
     if taken and not (MANIFEST in taken and b'"format_version"' in (folder / MANIFEST).read_bytes()):
-        raise RadiofixError(
-            f"{folder} holds a {taken[0]} that the model would overwrite. Choose another folder."
-        )
+        raise RadiofixError(f"{folder} holds a {taken[0]} that the model would overwrite. Choose another.")
 
 
 def load_model(folder: str | PathLike[str]) -> Model:
@@ -82,15 +81,12 @@ def read_files(folder: str | PathLike[str]) -> dict[str, bytes]:
 
 
 def to_files(model: Model) -> dict[str, bytes]:
-    learned = model.estimator.learned()
-    table = io.BytesIO()
+    if model.kind not in installed_kinds():
+        raise RadiofixError(f"To save a {model.kind} model, give it an entry point in `radiofix.models`.")
+    learned, table = model.estimator.learned(), io.BytesIO()
     _survey_table(model.survey).write_parquet(table)
-    files = {
-        WEIGHTS: safetensors.numpy.save(
-            {name: np.asarray(t, order="C") for name, t in learned.tensors.items()}
-        ),
-        SURVEY: table.getvalue(),
-    }
+    tensors = {name: np.asarray(tensor, order="C") for name, tensor in learned.tensors.items()}
+    files = {WEIGHTS: safetensors.numpy.save(tensors), SURVEY: table.getvalue()}
     manifest = _Manifest(
         format_version=FORMAT_VERSION,
         id=model.id,
@@ -129,18 +125,10 @@ def from_files(files: Mapping[str, bytes], origin: str) -> Model:
         estimator = estimator_type(manifest.kind).restore(learned, centred(survey, origins), options)
     except (ValueError, KeyError, msgspec.DecodeError, pl.exceptions.PolarsError) as error:
         raise RadiofixError(f"The model in {origin} is damaged: {error}. Copy or train it again.") from error
-    return Model(
-        manifest.id,
-        manifest.kind,
-        options,
-        manifest.seed,
-        survey,
-        origins,
-        estimator,
-        manifest.expected,
-        manifest.synthetic,
-        manifest.extra_error_m,
+    model = Model(
+        manifest.id, manifest.kind, options, manifest.seed, survey, origins, estimator, manifest.expected
     )
+    return replace(model, synthetic=manifest.synthetic, extra_error_m=manifest.extra_error_m)
 
 
 def _survey_table(survey: Survey) -> pl.DataFrame:

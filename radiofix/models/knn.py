@@ -4,56 +4,65 @@ With u = (dBm + 105)^e for each AP heard, d(a, b) = 1 - 2 Σ min(a, b) / (Σ a +
 add to the sum of minima, so an index from AP to fingerprints makes the cost follow the APs heard.
 """
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
 from msgspec import Meta
 
 from radiofix.jit import njit
-from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates, Expected, Learned, Options, Training
+from radiofix.models.estimator import (
+    USUAL_STEADY_SHARE,
+    Estimates,
+    Expected,
+    Learned,
+    Options,
+    Training,
+    WindowOptions,
+)
+from radiofix.models.levels import SILENT_DBM as SILENT_DBM
+from radiofix.models.levels import sorensen_similarity, strength
 from radiofix.models.validation import calibrate, groups, regularity, steady_share
 from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, row_of_each
 from radiofix.signals.survey import Survey
-from radiofix.signals.windows import Windows, WindowSpec, natural_window, spaced_rows, survey_windows
+from radiofix.signals.windows import Means, Windows, WindowSpec, natural_window, spaced_rows, survey_windows
 
-SILENT_DBM = -105.0
 _NEIGHBOURS_TRIED = (3, 7, 15, 40)
 _MOST_HELD_OUT = 2000
 _LEAST_SPREAD_M = 1.5
 _GRID_HOLE_RATIO = 0.8  # a point left out of a grid makes a wider hole than any that a live device meets
 
 
-class KnnOptions(Options, frozen=True):
+class KnnOptions(WindowOptions, frozen=True):
     neighbours: Annotated[int, Meta(ge=1, le=1000)] | None = None  # None: the best on held-out points
-    window: Annotated[int, Meta(ge=1, le=256)] | None = None  # None: as the survey's scans call for
-    window_seconds: Annotated[float, Meta(ge=0, le=3600)] | None = None
+
+
+class _Index(NamedTuple):
+    """From each AP to the fingerprints that hear it."""
+
+    indptr: Int64s
+    fingerprint: Int32s
+    strength: Float32s
+    totals: Float32s  # of each fingerprint's strengths
 
 
 class Knn:
     options_type: ClassVar[type[Options]] = KnnOptions
 
-    def __init__(
-        self,
-        survey: Survey,
-        window: WindowSpec,
-        neighbours: int,
-        accuracy_scale: float,
-        steady_share: float = USUAL_STEADY_SHARE,
-    ) -> None:
-        self._steady_share = steady_share
+    def __init__(self, survey: Survey, window: WindowSpec, neighbours: int, accuracy_scale: float) -> None:
+        self._steady_share = USUAL_STEADY_SHARE
         self.window, self._neighbours, self._accuracy_scale = window, neighbours, accuracy_scale
         windows = survey_windows(survey, window)
         self._rows = spaced_rows(windows)
         self._floor, self._floor_count = survey.floor[self._rows], len(survey.floors)
         self._xy = survey.xy[self._rows].astype(np.float32)
         means = windows.take(self._rows).means()
-        strength, fingerprint = _strength(means.rssi_dbm), row_of_each(means.indptr)
+        power, fingerprint = _powers(means.rssi_dbm), row_of_each(means.indptr)
         by_ap = np.argsort(means.ap, kind="stable")
-        self._index = (
+        self._index = _Index(
             offsets(np.bincount(means.ap, minlength=windows.ap_count)),
             fingerprint[by_ap].astype(np.int32),
-            strength[by_ap],
-            np.bincount(fingerprint, strength).astype(np.float32),
+            power[by_ap],
+            np.bincount(fingerprint, power).astype(np.float32),
         )
 
     @classmethod
@@ -95,20 +104,15 @@ class Knn:
     @classmethod
     def restore(cls, learned: Learned, survey: Survey, options: KnnOptions) -> Self:
         settings = learned.settings
-        return cls(
-            survey,
-            WindowSpec(*settings["window"]),
-            settings["neighbours"],
-            settings["accuracy_scale"],
-            settings["steady_share"],
-        )
+        window = WindowSpec(*settings["window"])
+        model = cls(survey, window, settings["neighbours"], settings["accuracy_scale"])
+        model._steady_share = settings["steady_share"]
+        return model
 
     def _estimate(self, windows: Windows, count: int, own_group: Int64s, group: Int64s) -> Estimates:
         """Fingerprints of a window's `own_group` are passed over, which holds its point or walk out."""
         means = windows.means()
-        found, similarity = _nearest(
-            means.indptr, means.ap, _strength(means.rssi_dbm), *self._index, own_group, group, count
-        )
+        found, similarity = _nearest(means, _powers(means.rssi_dbm), self._index, own_group, group, count)
         weight = np.where(similarity > 0, (1.001 - similarity) ** -2, 0)
         cell = (np.arange(len(windows))[:, None] * self._floor_count + self._floor[found]).ravel()
 
@@ -127,24 +131,16 @@ class Knn:
         return Estimates(probability.astype(np.float32), xy.astype(np.float32), spread_m.astype(np.float32))
 
 
-def _strength(rssi_dbm: Float32s) -> Float32s:
-    return np.maximum(rssi_dbm - SILENT_DBM, 1) ** np.float32(np.e)
+def _powers(rssi_dbm: Float32s) -> Float32s:
+    return strength(rssi_dbm) ** np.float32(np.e)
 
 
 @njit()
 def _nearest(
-    indptr: Int64s,
-    ap: Int32s,
-    strength: Float32s,
-    index_indptr: Int64s,
-    index_fingerprint: Int32s,
-    index_strength: Float32s,
-    totals: Float32s,
-    own_group: Int64s,
-    group: Int64s,
-    count: int,
+    means: Means, power: Float32s, index: _Index, own_group: Int64s, group: Int64s, count: int
 ) -> tuple[Int32s, Float32s]:
     """The `count` most similar fingerprints of each row, best first, and 1 - distance; 0 pads."""
+    indptr, ap, totals = means.indptr, means.ap, index.totals
     found = np.zeros((len(indptr) - 1, count), np.int32)
     best = np.zeros((len(indptr) - 1, count), np.float32)
     shared = np.empty(len(totals), np.float32)
@@ -152,16 +148,14 @@ def _nearest(
         shared[:] = 0
         own_total = np.float32(0)
         for reading in range(indptr[row], indptr[row + 1]):
-            own = strength[reading]
+            own, heard = power[reading], ap[reading]
             own_total += own
-            for entry in range(index_indptr[ap[reading]], index_indptr[ap[reading] + 1]):
-                shared[np.uint32(index_fingerprint[np.uint64(entry)])] += min(
-                    own, index_strength[np.uint64(entry)]
-                )
+            for entry in range(np.uint64(index.indptr[heard]), np.uint64(index.indptr[heard + 1])):
+                shared[np.uint32(index.fingerprint[entry])] += min(own, index.strength[entry])
         worst = np.float32(0)
         for other in range(len(totals)):
             if 2 * shared[other] > worst * (own_total + totals[other]) and group[other] != own_group[row]:
-                similarity = 2 * shared[other] / (own_total + totals[other])
+                similarity = sorensen_similarity(shared[other], own_total + totals[other])
                 place = count - 1
                 while place > 0 and best[row, place - 1] < similarity:
                     best[row, place], found[row, place] = best[row, place - 1], found[row, place - 1]

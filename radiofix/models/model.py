@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from radiofix.errors import RadiofixError
 from radiofix.models.estimator import Estimates, Estimator, Expected, Options, Training
-from radiofix.models.kinds import estimator_type
+from radiofix.models.kinds import estimator_type, kind_name
 from radiofix.models.outside import Edge, edge_of
 from radiofix.signals.arrays import Float64s
 from radiofix.signals.geo import GeoFrame
@@ -20,6 +20,8 @@ from radiofix.signals.windows import Windows, WindowSpec
 
 _WINDOWS_AT_ONCE = 4096
 _FAR_M = 2000.0
+
+Kind = str | type[Estimator]  # a model's name, or its class
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,57 +63,49 @@ class Model:
 
     def estimate(self, windows: Windows) -> Estimates:
         """The estimator's answer for one or more windows, with `xy` as float64 in the survey's metres."""
-        if len(windows) <= _WINDOWS_AT_ONCE:
-            estimates = self.estimator.estimate(windows)
-            span_ms = windows.time_ms[windows.stop - 1] - windows.time_ms[windows.start]
-            estimates.floor_probability[self._edge.outside(windows, span_ms)] = 0
-            accuracy_m = np.hypot(estimates.accuracy_m, np.float32(self.extra_error_m))
-            xy: Any = estimates.xy + self.origins
-            return Estimates(
-                estimates.floor_probability, xy, accuracy_m, estimates.steady_share, estimates.lag_s, span_ms
-            )
-        parts = [
-            self.estimate(windows.take(slice(first, first + _WINDOWS_AT_ONCE)).compact())
-            for first in range(0, len(windows), _WINDOWS_AT_ONCE)
-        ]
-        arrays = [
-            each.name for each in fields(Estimates) if isinstance(getattr(parts[0], each.name), np.ndarray)
-        ]
-        joined: dict[str, Any] = {name: np.concatenate([getattr(p, name) for p in parts]) for name in arrays}
-        return replace(parts[0], **joined)
+        parts = [windows]
+        if len(windows) > _WINDOWS_AT_ONCE:
+            firsts = range(0, len(windows), _WINDOWS_AT_ONCE)
+            parts = [windows.take(slice(first, first + _WINDOWS_AT_ONCE)).compact() for first in firsts]
+        found = Estimates.concat([self.estimator.estimate(part) for part in parts])
+        span_ms = windows.time_ms[windows.stop - 1] - windows.time_ms[windows.start]
+        found.floor_probability[self._edge.outside(windows, span_ms)] = 0
+        accuracy_m = np.hypot(found.accuracy_m, np.float32(self.extra_error_m))
+        xy: Any = found.xy + self.origins
+        return replace(found, xy=xy, accuracy_m=accuracy_m, span_ms=span_ms)
 
     def __repr__(self) -> str:
         return f"<{self.kind} model {self.id}: {len(self.aps)} APs, floors {', '.join(self.floors)}>"
 
 
-def fit_model(survey: Survey, kind: str, options: Options | Mapping[str, Any], training: Training) -> Model:
+def fit_model(survey: Survey, kind: Kind, options: Options | Mapping[str, Any], training: Training) -> Model:
     checked = options if isinstance(options, Options) else parse_options(kind, options)
     survey = _trainable(survey)
     origins = _origins(survey)
     estimator, expected = estimator_type(kind).fit(centred(survey, origins), checked, training)
 
-    learned = estimator.learned()
-    digest = hashlib.sha256(
-        msgspec.json.encode([kind, checked, survey.scans.aps, survey.floors, learned.settings])
-    )
+    name, learned = kind_name(kind), estimator.learned()
+    described = [name, checked, survey.scans.aps, survey.floors, learned.settings]
+    digest = hashlib.sha256(msgspec.json.encode(described))
     for array in (survey.xy, survey.scans.ap, survey.scans.rssi_dbm, *learned.tensors.values()):
         digest.update(np.asarray(array).tobytes())
-    return Model(digest.hexdigest()[:8], kind, checked, training.seed, survey, origins, estimator, expected)
+    return Model(digest.hexdigest()[:8], name, checked, training.seed, survey, origins, estimator, expected)
 
 
-def parse_options(kind: str, given: Mapping[str, Any]) -> Options:
+def parse_options(kind: Kind, given: Mapping[str, Any]) -> Options:
     """Checks a model's options. Numbers may come as text."""
     options_type = estimator_type(kind).options_type
     try:
         return msgspec.convert(given, options_type, strict=False)
     except msgspec.ValidationError as error:
-        known = ", ".join(
-            f"{each.name} ({' or '.join(get_args(each.type))})"
-            if get_origin(each.type) is Literal
-            else each.name
-            for each in msgspec.structs.fields(options_type)
-        )
-        raise RadiofixError(f"Bad option for the {kind} model: {error}. Its options: {known}.") from None
+        known = ", ".join(map(_described, msgspec.structs.fields(options_type)))
+        problem = f"Bad option for the {kind_name(kind)} model: {error}"
+        raise RadiofixError(f"{problem}. Its options: {known}.") from None
+
+
+def _described(option: msgspec.structs.FieldInfo) -> str:
+    choices = get_args(option.type) if get_origin(option.type) is Literal else ()
+    return f"{option.name} ({' or '.join(choices)})" if choices else option.name
 
 
 def centred(survey: Survey, origins: Float64s) -> Survey:

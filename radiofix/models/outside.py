@@ -29,7 +29,7 @@ class Edge(NamedTuple):
     def outside(self, windows: Windows, span_ms: Int64s) -> Bools:
         """(n,) given the time that each window spans."""
         pool = windows.unknown, windows.indptr, windows.rssi_dbm
-        return _outside(windows.start, windows.stop, span_ms, *pool, self)
+        return _outside(self, windows.start, windows.stop, span_ms, pool)
 
 
 def edge_of(survey: Survey, spec: WindowSpec) -> Edge:
@@ -50,14 +50,9 @@ def edge_of(survey: Survey, spec: WindowSpec) -> Edge:
 
 @njit()
 def _outside(
-    start: Int64s,
-    stop: Int64s,
-    span_ms: Int64s,
-    unknown: Int32s,
-    indptr: Int64s,
-    rssi_dbm: Float32s,
-    edge: Edge,
+    edge: Edge, start: Int64s, stop: Int64s, span_ms: Int64s, pool: tuple[Int32s, Int64s, Float32s]
 ) -> Bools:
+    unknown, indptr, rssi_dbm = pool
     outside = np.empty(len(start), np.bool_)
     for window in range(len(start)):
         first, last = indptr[start[window]], indptr[stop[window]]

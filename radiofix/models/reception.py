@@ -14,34 +14,25 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from radiofix.models.levels import SILENT_DBM as SILENT_DBM
+from radiofix.models.levels import strength as strength
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s, offsets, row_of_each
-from radiofix.signals.survey import Survey
+from radiofix.signals.survey import FLOORS_APART_M, Survey, apart
 
-SILENT_DBM = -105.0
 CELL_M = 2.0
-_FLOORS_APART_M = 1e8
 _NEIGHBOURS = 8
 # A place where a device stood for hours says little more than one that was passed a few times.
 _FULL_WEIGHT_SCANS = 4
 # At this rate, a level is half what was measured and half that of an AP at the edge of its range.
-_FRINGE_RATE = 0.01
-TELLING_DB = 20.0
-_CLEARLY = 0.25
+_STRAY_RATE = 0.01
+RELIABLE_DB = 20.0
+_LEAST_RELIABILITY = 0.25
 _LEVEL_SPREAD_DB = 7.0
 
 
-def strength(rssi_dbm: Float32s) -> Float32s:
-    return np.maximum(rssi_dbm - np.float32(SILENT_DBM), np.float32(1))
-
-
-def fringe_of(rssi_dbm: Float32s) -> float:
+def faint_strength(rssi_dbm: Float32s) -> float:
     """The strength of an AP that is barely heard, going by these readings."""
     return float(np.quantile(strength(rssi_dbm), 0.1)) if len(rssi_dbm) else 1.0
-
-
-def apart(floor: Int32s | Int64s, xy: Float64s) -> Float64s:
-    """(n, 3) points whose distances are the usual ones on a floor, and vast between floors."""
-    return np.column_stack([xy, floor * _FLOORS_APART_M])
 
 
 def cells(floor: Int32s, xy: Float64s, size_m: float = CELL_M) -> Int64s:
@@ -60,7 +51,7 @@ class Reception:
     weight: Float64s  # (p,) how many scans a place counts for
     rate: csr_array  # (p, a) the share of scans that hear the AP
     strength: csr_array  # (p, a) the mean over all scans, with the same entries as `rate`
-    fringe: float  # the strength of an AP that is barely heard
+    faint: float  # the strength of an AP that is barely heard
 
     @classmethod
     def of(cls, survey: Survey) -> tuple[Self, Int64s]:
@@ -78,28 +69,23 @@ class Reception:
         # Where readings come one by one, it takes many scans to hear as much as one whole scan does.
         top_rate = np.average(rate.max(axis=1).toarray().ravel(), weights=count) or 1.0
         weight = np.minimum(count, _FULL_WEIGHT_SCANS * max(round(1 / top_rate), 1)).astype(np.float64)
-        return cls(floor, xy, weight, rate, mean_strength, fringe_of(scans.rssi_dbm)), place
+        return cls(floor, xy, weight, rate, mean_strength, faint_strength(scans.rssi_dbm)), place
 
     def at(self, floor: Int32s, xy: Float64s) -> Self:
         """What would be heard at other places, from the nearest of these. Nothing, on a floor with none."""
         distance_m, near = self._tree.query(apart(floor, xy), range(1, min(_NEIGHBOURS, len(self.xy)) + 1))
-        here = distance_m < _FLOORS_APART_M / 2
-        width_m = np.maximum(
-            0.6 * distance_m[:, :3].mean(axis=1, where=here[:, :3] | ~here[:, :1]), CELL_M / 2
-        )
-        weight = (
-            here
-            * self.weight[near]
-            * np.exp((distance_m[:, :1] ** 2 - distance_m**2) / (2 * width_m[:, None] ** 2))
-        )
+        here = distance_m < FLOORS_APART_M / 2
+        usual_m = distance_m[:, :3].mean(axis=1, where=here[:, :3] | ~here[:, :1], keepdims=True)
+        spread_m2 = 2 * np.maximum(0.6 * usual_m, CELL_M / 2) ** 2
+        weight = here * self.weight[near] * np.exp((distance_m[:, :1] ** 2 - distance_m**2) / spread_m2)
         weight[weight < 0.02 * weight.sum(axis=1, keepdims=True)] = 0
         total = weight.sum(axis=1)
         rows, columns = np.nonzero(weight)
         shares = (weight[rows, columns] / total[rows]).astype(np.float32)
         blend = csr_array((shares, (rows, near[rows, columns])), (len(xy), len(self.xy)))
         # One product keeps the entries of the two arrays alike.
-        both = blend @ self.holding(self.rate.data + 1j * self.strength.data)
-        return type(self)(floor, xy, total, *_split(both), self.fringe)
+        both = blend @ self.with_values(self.rate.data + 1j * self.strength.data)
+        return type(self)(floor, xy, total, *_split(both), self.faint)
 
     def nearest(self, floor: Int32s | Int64s, xy: Float64s) -> tuple[Float64s, Int64s]:
         """The distance to the nearest place on the same floor, and its number."""
@@ -108,20 +94,19 @@ class Reception:
     @cached_property
     def level_dbm(self) -> Float32s:
         """The mean level when heard, for each entry of `rate`."""
-        return (self.strength.data + _FRINGE_RATE * self.fringe) / (
-            self.rate.data + _FRINGE_RATE
-        ) + SILENT_DBM
+        heard = self.strength.data + _STRAY_RATE * self.faint
+        return heard / (self.rate.data + _STRAY_RATE) + SILENT_DBM
 
     def expected_dbm(self, place: Int64s, ap: Int32s | Int64s) -> Float32s:
         """The mean level of each AP at each place. Where it is never heard, that of one barely heard."""
-        fringe_dbm = self.fringe + SILENT_DBM
+        faint_dbm = self.faint + SILENT_DBM
         if len(place) == 0:
             return np.zeros(0, np.float32)
-        return self.holding(self.level_dbm - fringe_dbm)[place, ap] + fringe_dbm
+        return self.with_values(self.level_dbm - faint_dbm)[place, ap] + faint_dbm
 
-    def telling(self, level_dbm: Float32s) -> Float32s:
+    def reliability(self, level_dbm: Float32s) -> Float32s:
         """Up to 1 for a loud level. At the edge of range only lucky readings arrive, and say little."""
-        return np.clip((level_dbm - SILENT_DBM - self.fringe) / TELLING_DB, 0.05, 1)
+        return np.clip((level_dbm - SILENT_DBM - self.faint) / RELIABLE_DB, 0.05, 1)
 
     def likelihood_terms(self) -> tuple[Float32s, Float32s]:
         """For each entry of `rate`, a and b: a reading of strength s has the log-likelihood a + b s.
@@ -130,14 +115,14 @@ class Reception:
         The whole scan's also has the sum of the place's rates taken off.
         """
         level, variance = self.level_dbm - np.float32(SILENT_DBM), _LEVEL_SPREAD_DB**2
-        each = np.log1p(self.rate.data / _FRINGE_RATE) + (self.fringe**2 - level**2) / (2 * variance)
-        return each, ((level - self.fringe) / variance).astype(np.float32)
+        each = np.log1p(self.rate.data / _STRAY_RATE) + (self.faint**2 - level**2) / (2 * variance)
+        return each, ((level - self.faint) / variance).astype(np.float32)
 
     def stray_terms(self) -> tuple[float, float, float]:
         """a, m and b: a stray reading of strength s has the log-likelihood a - b (s - m)²."""
-        return math.log(_FRINGE_RATE), self.fringe, 1 / (2 * _LEVEL_SPREAD_DB**2)
+        return math.log(_STRAY_RATE), self.faint, 1 / (2 * _LEVEL_SPREAD_DB**2)
 
-    def holding(self, values: NDArray[np.generic]) -> csr_array:
+    def with_values(self, values: NDArray[np.generic]) -> csr_array:
         """A (p, a) array with a value for each entry of `rate`."""
         return csr_array((values, self.rate.indices, self.rate.indptr), self.rate.shape)
 
@@ -156,7 +141,9 @@ class Reception:
 
     def dependable(self) -> Bools:
         """The entries whose AP is heard clearly and as a rule, unlike a neighbour's or a passing hotspot."""
-        return (self.rate.data >= self.top_rate() / 2) & (self.telling(self.level_dbm) >= _CLEARLY)
+        return (self.rate.data >= self.top_rate() / 2) & (
+            self.reliability(self.level_dbm) >= _LEAST_RELIABILITY
+        )
 
     def peaks(self) -> Float32s:
         """(a,) each AP's greatest mean strength."""
@@ -170,9 +157,18 @@ class Reception:
         """(a,) the place where each AP is strongest."""
         return self.strength.argmax(axis=0)
 
+    telling, holding = reliability, with_values
+
+    @property
+    def fringe(self) -> float:
+        return self.faint
+
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(apart(self.floor, self.xy))
+
+
+fringe_of, TELLING_DB = faint_strength, RELIABLE_DB
 
 
 def _split(both: csr_array) -> tuple[csr_array, csr_array]:

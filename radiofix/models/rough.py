@@ -13,9 +13,10 @@ from scipy.spatial import KDTree
 
 from radiofix.errors import RadiofixError
 from radiofix.models.estimator import Options, Training
-from radiofix.models.model import Model, fit_model
+from radiofix.models.levels import SILENT_DBM
+from radiofix.models.model import Kind, Model, fit_model
 from radiofix.models.pathloss import PathLoss
-from radiofix.models.reception import SILENT_DBM, Reception
+from radiofix.models.reception import Reception
 from radiofix.signals.arrays import Float64s, Int32s, Int64s, offsets, row_of_each
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
@@ -50,11 +51,8 @@ class _Layout:
     @classmethod
     def of(cls, site: Site) -> Self:
         placed = [ap for ap in site.aps.values() if ap.xy]
-        floors = tuple(
-            label
-            for label in site.floors or dict.fromkeys(str(ap.floor) for ap in placed)
-            if any(ap.floor == label for ap in placed)
-        )
+        with_aps = dict.fromkeys(str(ap.floor) for ap in placed)
+        floors = tuple(label for label in site.floors or with_aps if label in with_aps)
         floor = np.array([floors.index(str(ap.floor)) for ap in placed], np.int32)
         xyz = np.array(
             [[*(ap.xy or ()), (_AP_HEIGHT_M if ap.z is None else ap.z) - _DEVICE_HEIGHT_M] for ap in placed]
@@ -75,14 +73,8 @@ class _Layout:
             one_building = floors[here].rpartition("/")[0] == floors[there].rpartition("/")[0]
             if one_building and outlines[here].intersects(outlines[there]):
                 storeys_up[here, there] = order.index(floors[there]) - order.index(floors[here])
-        return cls(
-            tuple(ap.id for ap in placed),
-            xyz,
-            floor,
-            floors,
-            storeys_up,
-            float(np.median(np.concatenate(gaps_m))),
-        )
+        spacing_m = float(np.median(np.concatenate(gaps_m)))
+        return cls(tuple(ap.id for ap in placed), xyz, floor, floors, storeys_up, spacing_m)
 
     def paths(self, floor: Int32s, xy: Float64s, ap: Int32s | Int64s) -> tuple[Float64s, Float64s]:
         """The distance from each place to its AP, and the floors between. NaN where that is unknown."""
@@ -91,7 +83,7 @@ class _Layout:
         return np.hypot(flat_m, self.xyz[ap, 2] + up * _STOREY_M), np.abs(up)
 
 
-def fit_rough(site: Site, survey: Survey | None, kind: str, options: Options, training: Training) -> Model:
+def fit_rough(site: Site, survey: Survey | None, kind: Kind, options: Options, training: Training) -> Model:
     """A model of the whole site. If the survey leaves next to none of it out, that is an ordinary model."""
     layout = _Layout.of(site)
     floor, xy = _ground(site, layout)
@@ -182,13 +174,10 @@ def _synthetic(layout: _Layout, loss: PathLoss, floor: Int32s, xy: Float64s, see
     rng = np.random.default_rng(seed)
     points, aps = [], []
     for number in np.unique(floor):
-        rows, audible = (
-            np.flatnonzero(floor == number),
-            np.flatnonzero(np.abs(layout.storeys_up[number, layout.floor]) <= 1),
-        )
-        near = KDTree(layout.xyz[audible, :2]).query(xy[rows], range(1, min(_NEAREST_APS, len(audible)) + 1))[
-            1
-        ]
+        rows = np.flatnonzero(floor == number)
+        audible = np.flatnonzero(np.abs(layout.storeys_up[number, layout.floor]) <= 1)
+        ranks = range(1, min(_NEAREST_APS, len(audible)) + 1)
+        near = KDTree(layout.xyz[audible, :2]).query(xy[rows], ranks)[1]
         points.append(np.repeat(rows, near.shape[1]))
         aps.append(audible[near].ravel())
     point, ap = np.concatenate(points), np.concatenate(aps)
@@ -212,7 +201,6 @@ def _synthetic(layout: _Layout, loss: PathLoss, floor: Int32s, xy: Float64s, see
         rssi_dbm=np.minimum(rssi_dbm[heard].round(), -1).astype(np.float32),
         aps=layout.aps,
     )
-    made_up = Survey(
-        scans, np.repeat(xy, _SCANS_A_POINT, axis=0), np.repeat(floor, _SCANS_A_POINT), layout.floors
-    )
+    point = np.arange(count) // _SCANS_A_POINT
+    made_up = Survey(scans, xy[point], floor[point], layout.floors)
     return made_up.take(np.flatnonzero(np.diff(scans.indptr)))

@@ -4,11 +4,11 @@ import numpy as np
 
 from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates, Expected
 from radiofix.signals.arrays import Bools, Float64s, Int64s, offsets, row_of_each
-from radiofix.signals.survey import Survey
+from radiofix.signals.survey import FLOORS_APART_M, Survey, apart
 from radiofix.signals.windows import Means
 
 COVERAGE = 0.9
-_SAME_POINT_M, _FAR_M = 0.1, 1e6
+_SAME_POINT_M = 0.1
 _PIECES_MS, _LEAST_PIECES = (60_000, 15_000), 10
 _LEAST_PAIRS, _LONGEST_STEP_MS = 30, 5_000
 _WALKING_M_PER_S, _MOST_LAG_S = (0.2, 3.0), 1.0
@@ -42,9 +42,9 @@ def gaps_m(survey: Survey) -> Float64s:
     from scipy.spatial import KDTree  # slow to import, and a worker imports this module for `knn`
 
     first = np.unique(points(survey), return_index=True)[1]
-    places = np.column_stack([survey.xy[first], _FAR_M * survey.floor[first]])
+    places = apart(survey.floor[first], survey.xy[first])
     gap_m = KDTree(places).query(places, [2])[0][:, 0]
-    return gap_m[gap_m < _FAR_M]
+    return gap_m[gap_m < FLOORS_APART_M]
 
 
 def regularity(survey: Survey) -> float:
@@ -64,9 +64,8 @@ def folds(survey: Survey, count: int, seed: int) -> Int64s:
 def errors_m(estimates: Estimates, truth: Survey) -> tuple[Float64s, Float64s]:
     """Each window's error on its likeliest floor, and the accuracy that it claimed."""
     chosen = np.arange(len(truth)), estimates.floor_probability.argmax(axis=1)
-    return np.linalg.norm(estimates.xy[chosen] - truth.xy, axis=1), estimates.accuracy_m[chosen].astype(
-        np.float64
-    )
+    claimed_m = estimates.accuracy_m[chosen].astype(np.float64)
+    return np.linalg.norm(estimates.xy[chosen] - truth.xy, axis=1), claimed_m
 
 
 def calibrate(estimates: Estimates, truth: Survey) -> tuple[float, Expected]:
@@ -99,9 +98,7 @@ def lag_s(estimates: Estimates, truth: Survey) -> float:
     gap_s = (truth.scans.time_ms[after] - truth.scans.time_ms[before]) / 1000
     velocity = (truth.xy[after] - truth.xy[before]) / gap_s[:, None]
     speed = np.linalg.norm(velocity, axis=1)
-    walking = (
-        (gap_s <= _LONGEST_STEP_MS / 1000) & (speed > _WALKING_M_PER_S[0]) & (speed < _WALKING_M_PER_S[1])
-    )
+    walking = (gap_s <= _LONGEST_STEP_MS / 1000) & (speed == speed.clip(*_WALKING_M_PER_S))
     if np.count_nonzero(walking) < 5 * _LEAST_PAIRS:
         return 0.0
     behind_m2_per_s = -((error[before] + error[after]) / 2 * velocity)[walking].sum()
@@ -125,7 +122,7 @@ def keeping(means: Means, entries: Bools) -> Means:
     return Means(indptr, means.ap[entries], means.rssi_dbm[entries], means.readings[entries])
 
 
-def roughened(means: Means, rows: Bools, rng: np.random.Generator) -> Means:
+def perturbed(means: Means, rows: Bools, rng: np.random.Generator) -> Means:
     """With these rows as another device might hear them on another day: its own gain, noise, APs missing."""
     row = row_of_each(means.indptr)
     change_db = rng.normal(0, _GAIN_DB, len(rows))[row] + rng.normal(0, _NOISE_DB, len(row))

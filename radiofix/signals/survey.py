@@ -11,6 +11,12 @@ from radiofix.signals.geo import GeoFrame
 from radiofix.signals.scans import Scans
 
 DEFAULT_FLOOR = "0"
+FLOORS_APART_M = 1e8
+
+
+def apart(floor: Int32s | Int64s, xy: Float64s) -> Float64s:
+    """(n, 3) points whose distances are the usual ones on a floor, and vast between floors."""
+    return np.column_stack([xy, floor * FLOORS_APART_M])
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def test_lag_is_measured_on_walks(small_world, small_survey):
 
 def test_roughening_changes_only_the_chosen_rows_and_empties_none(small_survey):
     means = survey_windows(small_survey, WindowSpec(1, 0)).means()
-    rough = validation.roughened(means, np.arange(500) >= 250, np.random.default_rng(0))
+    rough = validation.perturbed(means, np.arange(500) >= 250, np.random.default_rng(0))
     untouched = means.indptr[250]
     np.testing.assert_array_equal(rough.rssi_dbm[:untouched], means.rssi_dbm[:untouched])
     assert np.diff(rough.indptr).min() > 0

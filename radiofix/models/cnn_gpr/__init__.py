@@ -53,7 +53,7 @@ class CnnGpr:
             "lag_s": self.lag_s,
         }
         weights = {f"network.{name}": array for name, array in vars(self.network).items() if name != "side"}
-        return Learned(settings | gp.settings, weights | gp.tensors)
+        return Learned(settings, weights) | gp
 
     @classmethod
     def restore(cls, learned: Learned, survey: Survey, options: CnnGprOptions) -> Self:

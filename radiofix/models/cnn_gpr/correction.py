@@ -13,9 +13,8 @@ import numpy as np
 from radiofix.models.cnn_gpr.images import Images
 from radiofix.models.cnn_gpr.network import Guess
 from radiofix.models.estimator import Estimates, Learned
-from radiofix.models.gp.floors import FloorGp
-from radiofix.models.gp.levels import strengths
-from radiofix.models.gp.locator import Locator, likely_floors, merged
+from radiofix.models.gp.positions import FloorGp, PositionGp, likely_floors
+from radiofix.models.levels import gp_input
 from radiofix.signals.arrays import Float32s, Float64s
 
 _LEAST_SPREAD_M = 0.5
@@ -29,19 +28,19 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class Correction:
-    locator: Locator  # its two extras are the network's error
+    position_gp: PositionGp  # its two extras are the network's error
     floor_gp: FloorGp
     relative: bool
     error_weight: float
     position_weight: float
 
     def terms(self, guess: Guess, images: Images) -> Terms:
-        rows = strengths(images.averages(), self.relative)
+        rows = gp_input(images.averages(), self.relative)
         # The two heard the same scan, so the network's odds count for half.
         probability = self.floor_gp.probability(rows, np.sqrt(guess.floor_probability))
         error, pull = np.zeros(guess.xy.shape), np.zeros(guess.xy.shape)
         for floor, members in likely_floors(probability):
-            located = self.locator.locate(rows[members], floor)
+            located = self.position_gp.locate(rows[members], floor)
             error[members, floor] = located.extras
             pull[members, floor] = located.xy - guess.xy[members, floor]
         return Terms(probability, error, pull)
@@ -58,12 +57,12 @@ class Correction:
 
     def learned(self) -> Learned:
         own = {"relative": self.relative, "correction_weights": [self.error_weight, self.position_weight]}
-        return merged(Learned(own, {}), self.locator.learned("gp"), self.floor_gp.learned())
+        return Learned(own, {}) | self.position_gp.learned("gp") | self.floor_gp.learned()
 
     @classmethod
     def restore(cls, learned: Learned) -> Self:
         settings = learned.settings
-        gps = Locator.restore(learned, "gp"), FloorGp.restore(learned)
+        gps = PositionGp.restore(learned, "gp"), FloorGp.restore(learned)
         return cls(*gps, settings["relative"], *settings["correction_weights"])
 
 

@@ -7,18 +7,18 @@ from itertools import product
 import numpy as np
 
 from radiofix.models.cnn_gpr import CnnGpr
+from radiofix.models.cnn_gpr.augmentation import Augmenter
 from radiofix.models.cnn_gpr.correction import Correction, Terms, uncorrected
 from radiofix.models.cnn_gpr.images import Images
-from radiofix.models.cnn_gpr.lessons import Fingerprints, Lessons
 from radiofix.models.cnn_gpr.network import Guess, Network
 from radiofix.models.cnn_gpr.options import CnnGprOptions, design
-from radiofix.models.cnn_gpr.training import Course, train
+from radiofix.models.cnn_gpr.training import Objective, train
 from radiofix.models.estimator import Expected, Training
 from radiofix.models.gp.examples import FOLDS, Examples, coarsened
 from radiofix.models.gp.fitting import Fitter
-from radiofix.models.gp.levels import strengths
-from radiofix.models.gp.locator import Locator
+from radiofix.models.gp.positions import PositionGp
 from radiofix.models.gp.regression import Gp
+from radiofix.models.levels import gp_input
 from radiofix.models.torch_scope import seeded
 from radiofix.models.validation import calibrate, errors_m, folds, groups, lag_s, steady_share
 from radiofix.signals.survey import Survey
@@ -44,39 +44,33 @@ def fit(survey: Survey, options: CnnGprOptions, training: Training) -> tuple[Cnn
         round_ms = natural.span_ms
         corrections: Sequence[Correction | None] = [None] * (1 + count)
         if options.kernel != "none":
-            corrections = Corrector(fitter, [network, *partial], round_ms).fit(
-                options.kernel, options.inducing
-            )
+            corrector = Corrector(fitter, [network, *partial], round_ms)
+            corrections = corrector.fit(options.kernel, options.inducing)
     model = CnnGpr(window, round_ms, network, corrections[0], _UNVALIDATED_SCALE)
     return _validated(model, fitter.examples, partial, corrections[1:]) if partial else (model, None)
 
 
 def train_networks(
-    survey: Survey,
-    window: WindowSpec,
-    fitter: Fitter,
-    fold_count: int,
-    options: CnnGprOptions,
-    training: Training,
+    survey: Survey, window: WindowSpec, fitter: Fitter, count: int, options: CnnGprOptions, training: Training
 ) -> list[Network]:
-    """The network of the whole survey, then one without each of the first folds."""
+    """The network of the whole survey, then one without each of the first `count` folds."""
     natural = natural_window(survey)
     windows = survey_windows(survey, natural)
     rows = spaced_rows(windows)
-    prints = Fingerprints(windows.take(rows).means(), windows.ap_count, survey.xy[rows], survey.floor[rows])
     scans_in_round = np.median((windows.stop - windows.start)[rows])
     rounds = int(max(1, min(window.scans / scans_in_round, np.ceil(window.span_ms / natural.span_ms))))
     most_cells = int(np.clip(_FLOOR_CELLS * len(survey.floors), _LEAST_CELLS, _MOST_CELLS))
-    cell_m, cell_xy, cell_floor = coarsened(prints.xy, prints.floor, _FINEST_CELL_M, most_cells)
+    cell_m, cell_xy, cell_floor = coarsened(survey.xy[rows], survey.floor[rows], _FINEST_CELL_M, most_cells)
     plan = design(options, rounds, len(cell_xy))
-    course = Course(plan, cell_xy.astype(np.float32), cell_floor, max(fitter.examples.scale_m, cell_m))
+    objective = Objective(cell_xy.astype(np.float32), cell_floor, max(fitter.examples.scale_m, cell_m))
     fold = folds(survey, FOLDS, training.seed)[rows]
     networks: list[Network] = []
-    for left_out in range(-1, fold_count):
-        lessons = Lessons(prints, np.flatnonzero(fold != left_out), rounds, options.walking)
-        label = f"Validating, fold {left_out + 1} of {fold_count}" if networks else "Training the network"
+    for left_out in range(-1, count):
+        kept = rows[fold != left_out]
+        augmenter = Augmenter(windows.take(kept), survey.take(kept), rounds, options.walking)
+        label = f"Validating, fold {left_out + 1} of {count}" if networks else "Training the network"
         steps = training.progress(range(plan.steps), label)
-        networks.append(train(course, lessons, steps, fitter.rng, fitter.device))
+        networks.append(train(plan, objective, augmenter, steps, fitter))
     return networks
 
 
@@ -89,27 +83,27 @@ class Corrector:
         own_floor, levels = (np.arange(len(truth)), truth.floor), images.averages()
         self._errors = [truth.xy - network.guess(images).xy[own_floor] for network in networks]
         self._fitter, self._relative = fitter, fitter.prefers_relative(levels)
-        self._rows = strengths(levels, self._relative)
+        self._rows = gp_input(levels, self._relative)
 
     def fit(self, kernel_name: str, inducing: int) -> list[Correction]:
         """One for each network: the first has seen all examples, the others all but their network's fold."""
         kernel = self._fitter.kernel(kernel_name, self._rows)
-        locators = self._fitter.locators(kernel, self._rows, inducing, np.hstack(self._errors))
+        position_gps = self._fitter.position_gps(kernel, self._rows, inducing, np.hstack(self._errors))
         floor_gps = self._fitter.floor_gps(kernel, self._rows, inducing)
         return [
             Correction(
-                _keeping_errors(locator, number), floor_gps[number], self._relative, *_UNVALIDATED_WEIGHTS
+                _keeping_errors(position_gp, number), floor_gps[number], self._relative, *_UNVALIDATED_WEIGHTS
             )
-            for number, locator in enumerate(locators[: len(self._errors)])
+            for number, position_gp in enumerate(position_gps[: len(self._errors)])
         ]
 
 
-def _keeping_errors(locator: Locator, network: int) -> Locator:
+def _keeping_errors(position_gp: PositionGp, network: int) -> PositionGp:
     gps = []
-    for gp, regions in zip(locator.gps, locator.regions, strict=True):
+    for gp, regions in zip(position_gp.gps, position_gp.regions, strict=True):
         position, errors = np.hsplit(gp.weights, [3 * len(regions.centres)])
         gps.append(Gp(gp.basis, np.hstack([position, errors[:, 2 * network : 2 * network + 2]])))
-    return replace(locator, gps=gps)
+    return replace(position_gp, gps=gps)
 
 
 def _fold_count(survey: Survey, options: CnnGprOptions) -> int:

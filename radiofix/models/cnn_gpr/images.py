@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from radiofix.jit import njit
-from radiofix.models.gp.levels import scaled
+from radiofix.models.levels import scaled
 from radiofix.signals.arrays import Int64s, ranges, row_of_each
 from radiofix.signals.windows import Windows
 
@@ -32,9 +32,8 @@ class Images:
         indptr, start, stop = _rounds(windows.start, windows.stop, windows.time_ms, round_ms, most_rounds)
         _, distinct, shown = np.unique(stop << 32 | start, return_index=True, return_inverse=True)
         means = replace(windows, start=start[distinct], stop=stop[distinct]).means()
-        rounds = csr_array(
-            (scaled(means.rssi_dbm), means.ap, means.indptr), (len(distinct), windows.ap_count)
-        )
+        shape = len(distinct), windows.ap_count
+        rounds = csr_array((scaled(means.rssi_dbm), means.ap, means.indptr), shape)
         return cls(rounds, indptr, shown)
 
     def take(self, rows: Int64s) -> Self:
@@ -61,11 +60,8 @@ def _rounds(
 ) -> tuple[Int64s, Int64s, Int64s]:
     """Cuts windows into rounds, from the newest scan back: the windows' boundaries, and the rounds' scans."""
     room = np.minimum(stop - start + 1, most).sum()
-    indptr, first, last = (
-        np.zeros(len(start) + 1, np.int64),
-        np.empty(room, np.int64),
-        np.empty(room, np.int64),
-    )
+    indptr = np.zeros(len(start) + 1, np.int64)
+    first, last = np.empty(room, np.int64), np.empty(room, np.int64)
     used = 0
     for window in range(len(start)):
         scan = stop[window]

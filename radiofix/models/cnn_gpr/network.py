@@ -42,9 +42,8 @@ class Network:
 
     def guess(self, images: Images) -> Guess:
         floors = np.flatnonzero(np.diff(self.cell_floor, prepend=-1, append=-1))
-        powers = np.column_stack(
-            [np.ones(len(self.cell_xy)), self.cell_xy, (self.cell_xy.astype(np.float64) ** 2).sum(axis=1)]
-        )
+        squares = (self.cell_xy.astype(np.float64) ** 2).sum(axis=1)
+        powers = np.column_stack([np.ones(len(squares)), self.cell_xy, squares])
         sums = np.empty((len(images), len(floors) - 1, 4))
         step = max(4, _ACTIVATIONS_AT_ONCE // max(self.side**2 * len(self.bias1), len(self.cell_xy)))
         for first in range(0, len(images), step):
@@ -76,9 +75,8 @@ class Network:
         pixels = images.pixels(self.side)
         maps = np.zeros((*pixels.shape, width), np.float32)
         for row, column in product(range(size), repeat=2):
-            (to_rows, rows), (to_columns, columns) = (
-                _overlap(tap - size // 2, self.side) for tap in (row, column)
-            )
+            to_rows, rows = _overlap(row - size // 2, self.side)
+            to_columns, columns = _overlap(column - size // 2, self.side)
             tapped = projected[:, row * size + column] * self.taps[row, column]
             maps[:, to_rows, to_columns] += tapped[pixels[:, rows, columns]]
         return maps

@@ -5,27 +5,19 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from radiofix.models.estimator import Options
+from radiofix.models.estimator import WindowOptions
 
 Width = Annotated[int, Meta(ge=1, le=4000)]
 
 
-class CnnGprOptions(Options, frozen=True):
+class CnnGprOptions(WindowOptions, frozen=True):
     preset: Literal["compact", "paper"] = "compact"
     kernel: Literal["matern", "se", "periodic", "none"] = "matern"  # none: the network alone
-    window: Annotated[int, Meta(ge=1, le=256)] | None = (
-        None  # None: one round of readings; 256 for the paper's
-    )
-    window_seconds: Annotated[float, Meta(ge=0, le=3600)] | None = None
     widths: tuple[Width, Width, Width] | None = None  # None: the preset's
     epochs: Annotated[int, Meta(ge=1, le=10_000)] = 30
-    walking: Annotated[float, Meta(ge=0, le=1)] = (
-        0.5  # the share of training windows in which the device moves
-    )
+    walking: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the share of training windows that move
     inducing: Annotated[int, Meta(ge=1, le=4096)] = 1536  # the GP's most inducing points on a floor
-    folds: Annotated[int, Meta(ge=0, le=5)] | None = (
-        None  # networks trained for validation; None: as many as needed
-    )
+    folds: Annotated[int, Meta(ge=0, le=5)] | None = None  # validation networks; None: as many as needed
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from scipy.sparse import csc_array, csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
+from radiofix.models.cnn_gpr.augmentation import Augmenter, Minibatch
 from radiofix.models.cnn_gpr.images import Images
-from radiofix.models.cnn_gpr.lessons import Lesson, Lessons
 from radiofix.models.cnn_gpr.network import Network
 from radiofix.models.cnn_gpr.options import Design
+from radiofix.models.gp.fitting import Fitter
 from radiofix.signals.arrays import Float32s, Int32s
 
 _LABEL_WIDTH = 0.4  # in usual errors
@@ -22,8 +23,9 @@ _LEAST_LOGIT = -30.0
 
 
 @dataclass(frozen=True)
-class Course:
-    design: Design
+class Objective:
+    """A network's classes, and the site's usual error, which sets how far a label spreads."""
+
     cell_xy: Float32s
     cell_floor: Int32s
     scale_m: float
@@ -97,41 +99,31 @@ def _convolved(maps: Tensor, convolution: Any) -> Tensor:
 
 
 def train(
-    course: Course, lessons: Lessons, steps: Iterable[int], rng: np.random.Generator, device: torch.device
+    design: Design, objective: Objective, augmenter: Augmenter, steps: Iterable[int], fitter: Fitter
 ) -> Network:
-    design = course.design
-    cnn = Cnn(design, lessons.ap_count, len(course.cell_xy)).to(device, torch.float32)
+    cnn = Cnn(design, augmenter.ap_count, len(objective.cell_xy)).to(fitter.device, torch.float32)
     decay = 0.05 if design.compact else 0.0
     optimizer = torch.optim.AdamW(cnn.parameters(), design.learning_rate, weight_decay=decay, fused=True)
     for step in steps:
         done = (step + 0.5) / design.steps
-        optimizer.param_groups[0]["lr"] = design.learning_rate * min(
-            done / _WARM_UP, (1 - done) / (1 - _WARM_UP)
-        )
-        lesson = lessons.draw(design.batch, rng)
+        rate = min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        optimizer.param_groups[0]["lr"] = design.learning_rate * rate
+        batch = augmenter.draw(design.batch, fitter.rng)
         optimizer.zero_grad()
-        _loss(cnn(lesson.images), lesson, course).backward()
+        _loss(cnn(batch.images), batch, objective).backward()
         optimizer.step()
-    return cnn.served(course.cell_xy, course.cell_floor)
+    return cnn.served(objective.cell_xy, objective.cell_floor)
 
 
-def _loss(logits: Tensor, lesson: Lesson, course: Course) -> Tensor:
+def _loss(logits: Tensor, batch: Minibatch, objective: Objective) -> Tensor:
     """Cross-entropy against a label that fades with distance, plus the error of the weighted mean.
 
     A label of one cell would teach the network to tell the survey's scans apart, not to interpolate.
     """
-    cell_xy, cell_floor, truth, floor, rounds = (
-        torch.as_tensor(array, device=logits.device)
-        for array in (
-            course.cell_xy,
-            course.cell_floor,
-            lesson.xy,
-            lesson.floor,
-            np.diff(lesson.images.indptr),
-        )
-    )
+    arrays = objective.cell_xy, objective.cell_floor, batch.xy, batch.floor, np.diff(batch.images.indptr)
+    cell_xy, cell_floor, truth, floor, rounds = (torch.as_tensor(a, device=logits.device) for a in arrays)
     same_floor = cell_floor == floor[:, None]
-    width_m = _LABEL_WIDTH * course.scale_m * rounds[:, None] ** -0.125
+    width_m = _LABEL_WIDTH * objective.scale_m * rounds[:, None] ** -0.125
     label = _softmax(torch.where(same_floor, -torch.cdist(truth, cell_xy) / width_m, -torch.inf))
     log_probability = logits.log_softmax(dim=1)
     weight = log_probability.clamp(min=_LEAST_LOGIT).exp() * same_floor

@@ -1,20 +1,27 @@
 """DGPR: six GPs place a window from pairs of its moments, and Q-learning fuses them. See docs/papers.md."""
 
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+from msgspec import Meta
 
-from radiofix.models.dgpr.fusion import Fusion
 from radiofix.models.dgpr.hidden import HiddenLayers
 from radiofix.models.dgpr.moments import Moments
-from radiofix.models.dgpr.options import DgprOptions
-from radiofix.models.dgpr.pairs import PairGps, Predictions
+from radiofix.models.dgpr.pairs import PairGps, PairWeights, Predictions
 from radiofix.models.dgpr.q_fusion import length_class
-from radiofix.models.estimator import Estimates, Expected, Learned, Options, Training
+from radiofix.models.estimator import Estimates, Expected, Learned, Options, Training, WindowOptions
 from radiofix.signals.arrays import Bools
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import Windows, WindowSpec
+
+KernelName = Literal["rational-quadratic", "exp-sine-squared", "white", "matern", "constant"]
+
+
+class DgprOptions(WindowOptions, frozen=True):
+    kernel: KernelName = "matern"
+    depth: Annotated[int, Meta(ge=1, le=4)] = 1  # GP layers; 1 has no hidden layer
+    inducing: Annotated[int, Meta(ge=1, le=4096)] = 1536  # each GP's most inducing points on a floor
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Dgpr:
     window: WindowSpec
     pairs: PairGps
     hidden: HiddenLayers | None
-    fusion: Fusion
+    fusion: PairWeights
 
     @classmethod
     def fit(cls, survey: Survey, options: DgprOptions, training: Training) -> tuple["Dgpr", Expected | None]:
@@ -35,9 +42,8 @@ class Dgpr:
     def estimate(self, windows: Windows) -> Estimates:
         moments = Moments.of(windows)
         length = length_class(moments.depth)
-        estimates = self.fusion.fuse(
-            self.predict(moments, self.fusion.weights[length].sum(axis=0) > 0), length
-        )
+        wanted = self.fusion.weights[length].sum(axis=0) > 0
+        estimates = self.fusion.fuse(self.predict(moments, wanted), length)
         estimates.floor_probability[moments.depth == 0] = 0
         return estimates
 
@@ -61,5 +67,5 @@ class Dgpr:
             arrays: list[Any] = [learned.tensors[f"hidden.{each.name}"] for each in fields(HiddenLayers)]
             hidden = HiddenLayers(*arrays)
         weights, scales, *numbers = settings["fusion"]
-        fusion = Fusion(np.array(weights), np.array(scales), *numbers)
+        fusion = PairWeights(np.array(weights), np.array(scales), *numbers)
         return cls(WindowSpec(*settings["window"]), PairGps.restore(learned), hidden, fusion)

@@ -25,18 +25,12 @@ class Layer(gpytorch.models.deep_gps.DeepGPLayer):
     """Twelve GPs, each of which sees only the two coordinates of its own pair."""
 
     def __init__(self, inducing: Tensor) -> None:
-        posterior = gpytorch.variational.MeanFieldVariationalDistribution(
-            len(inducing), torch.Size([_OUTPUTS])
-        )
+        batch, each = torch.Size([_OUTPUTS]), inducing.expand(_OUTPUTS, -1, -1)
+        posterior = gpytorch.variational.MeanFieldVariationalDistribution(len(inducing), batch)
         strategy = gpytorch.variational.VariationalStrategy(
-            self,
-            inducing.expand(_OUTPUTS, -1, -1),
-            posterior,
-            learn_inducing_locations=False,
-            jitter_val=_JITTER,
+            self, each, posterior, learn_inducing_locations=False, jitter_val=_JITTER
         )
         super().__init__(strategy, _OUTPUTS, _OUTPUTS)
-        batch = torch.Size([_OUTPUTS])
         self.kernel = gpytorch.kernels.ScaleKernel(
             gpytorch.kernels.RBFKernel(batch_shape=batch), batch_shape=batch
         )
@@ -57,11 +51,8 @@ class Layer(gpytorch.models.deep_gps.DeepGPLayer):
         root = torch.linalg.cholesky(self.kernel(inducing).add_jitter(_JITTER).to_dense())
         whitened = strategy.variational_distribution.mean[..., None]
         weights = torch.linalg.solve_triangular(root.mT, whitened, upper=True)[..., 0]
-        return (
-            inducing,
-            self.kernel.base_kernel.lengthscale.flatten(),
-            weights * self.kernel.outputscale[:, None],
-        )
+        lengths = self.kernel.base_kernel.lengthscale.flatten()
+        return inducing, lengths, weights * self.kernel.outputscale[:, None]
 
 
 class DeepGp(gpytorch.models.deep_gps.DeepGP):

@@ -4,18 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from radiofix.models.dgpr import Dgpr
+from radiofix.models.dgpr import Dgpr, DgprOptions
 from radiofix.models.dgpr.deep import STEPS, fit_deep_gp
-from radiofix.models.dgpr.fusion import Fusion
 from radiofix.models.dgpr.hidden import HiddenLayers
 from radiofix.models.dgpr.moments import MOMENTS, Moments
-from radiofix.models.dgpr.options import DgprOptions
-from radiofix.models.dgpr.pairs import Inputs, PairGps, Predictions, unscaled
+from radiofix.models.dgpr.pairs import Inputs, PairGps, PairWeights, Predictions, unscaled
 from radiofix.models.dgpr.q_fusion import LENGTH_CLASSES, PAIRS, learn_weights, length_class, rows_for
 from radiofix.models.estimator import Estimates, Expected, Training
 from radiofix.models.gp.examples import Examples
 from radiofix.models.gp.fitting import Fitter
-from radiofix.models.gp.levels import scaled
+from radiofix.models.levels import scaled
 from radiofix.models.torch_scope import seeded
 from radiofix.models.validation import calibrate, lag_s, steady_share
 from radiofix.signals.arrays import Int64s
@@ -37,14 +35,14 @@ def fit(survey: Survey, options: DgprOptions, training: Training) -> tuple[Dgpr,
         pairs, *partial = _fit_pairs(fitter, moments, options, training)
         with_mean = np.tile([(0 in pair) / 3 for pair in PAIRS], (LENGTH_CLASSES, 1))
         scales = np.full(LENGTH_CLASSES, _UNVALIDATED_SCALE)
-        fusion = Fusion(with_mean, scales, _LEAST_SPREAD * examples.scale_m)
+        fusion = PairWeights(with_mean, scales, _LEAST_SPREAD * examples.scale_m)
         if not partial:
             return Dgpr(window, pairs, None, fusion), None
 
         held_out = [examples.held_out(fold) for fold in range(examples.folds)]
         parts = [
-            gps.predict(Moments.of(examples.windows.take(rows)), np.ones(len(PAIRS), bool))
-            for gps, rows in zip(partial, held_out, strict=True)
+            each.predict(Moments.of(examples.windows.take(rows)), np.ones(len(PAIRS), bool))
+            for each, rows in zip(partial, held_out, strict=True)
         ]
         predictions = Predictions(*map(np.concatenate, zip(*parts, strict=True)))
         rows = np.concatenate(held_out)
@@ -60,9 +58,8 @@ def fit(survey: Survey, options: DgprOptions, training: Training) -> tuple[Dgpr,
     fusion = replace(fusion, weights=weights, accuracy_scales=np.ones(LENGTH_CLASSES))
 
     def fused(chosen: Int64s) -> tuple[Estimates, Survey]:
-        return fusion.fuse(
-            Predictions._make(part[chosen] for part in predictions), length[chosen]
-        ), truth.take(chosen)
+        some = Predictions._make(part[chosen] for part in predictions)
+        return fusion.fuse(some, length[chosen]), truth.take(chosen)
 
     scales = np.array([calibrate(*fused(rows_for(number, length)))[0] for number in range(LENGTH_CLASSES)])
     whole = fused(np.flatnonzero(examples.whole[rows]))
@@ -78,17 +75,17 @@ def _fit_pairs(fitter: Fitter, moments: Moments, options: DgprOptions, training:
     relative = fitter.prefers_relative(moments.matrix(scaled(moments.values[0])))
     inputs = Inputs(relative, tuple(_scale(moments, moment, relative) for moment in range(len(MOMENTS))))
     distinct = [used for used in dict.fromkeys(map(inputs.used, PAIRS)) if used]
-    locators = {}
+    gps = {}
     for step in training.progress(range(len(distinct)), "Fitting the pairs' GPs"):
         rows = inputs.rows(moments, distinct[step])
         kernel = fitter.kernel(options.kernel, rows, len(distinct[step]))
-        locators[distinct[step]] = fitter.locators(kernel, rows, options.inducing)
+        gps[distinct[step]] = fitter.position_gps(kernel, rows, options.inducing)
 
     rows = inputs.rows(moments, (0,))
     floor_gps = fitter.floor_gps(fitter.kernel(options.kernel, rows), rows, options.inducing)
     middles = np.array([truth.xy[truth.floor == floor].mean(axis=0) for floor in range(len(truth.floors))])
     return [
-        PairGps(inputs, floor_gps[number], {used: fits[number] for used, fits in locators.items()}, middles)
+        PairGps(inputs, floor_gps[number], {used: fits[number] for used, fits in gps.items()}, middles)
         for number in range(count)
     ]
 

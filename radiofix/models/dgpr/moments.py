@@ -37,13 +37,8 @@ class Moments:
         variance = np.where(varies, second / count, 1)
         deviation = np.sqrt(variance)
         shape = [deviation, third / (count * variance * deviation), fourth / (count * variance**2) - 3]
-        return cls(
-            indptr,
-            ap,
-            np.vstack([mean, varies * np.array(shape)]).astype(np.float32),
-            depth,
-            windows.ap_count,
-        )
+        values = np.vstack([mean, varies * np.array(shape)]).astype(np.float32)
+        return cls(indptr, ap, values, depth, windows.ap_count)
 
     def matrix(self, values: Float32s) -> csr_array:
         """(n, APs) from a value for each entry."""

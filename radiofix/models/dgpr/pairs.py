@@ -1,4 +1,4 @@
-"""The first layer: a GP that names the floor, and on each floor a GP for each pair of moments."""
+"""The first layer, a GP for each floor and pair of moments, and the weighted mean of the six pairs."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -8,11 +8,10 @@ from scipy.sparse import csr_array, hstack
 
 from radiofix.models.dgpr.moments import MOMENTS, Moments
 from radiofix.models.dgpr.q_fusion import PAIRS
-from radiofix.models.estimator import Learned
-from radiofix.models.gp.floors import FloorGp
-from radiofix.models.gp.levels import scaled, strengths
-from radiofix.models.gp.locator import Locator, likely_floors, merged
-from radiofix.signals.arrays import Bools, Float32s, Float64s
+from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates, Learned
+from radiofix.models.gp.positions import FloorGp, PositionGp, likely_floors
+from radiofix.models.levels import gp_input, scaled
+from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s
 
 Used = tuple[int, ...]  # indices into MOMENTS
 
@@ -47,7 +46,7 @@ class Inputs:
 
 def unscaled(moments: Moments, moment: int, relative: bool) -> csr_array:
     if MOMENTS[moment] == "mean":
-        return strengths(moments.matrix(scaled(moments.values[moment])), relative)
+        return gp_input(moments.matrix(scaled(moments.values[moment])), relative)
     return moments.matrix(moments.values[moment])
 
 
@@ -56,7 +55,7 @@ class PairGps:
     inputs: Inputs
     floor_gp: FloorGp
     # Pairs left with the same moments share a GP. One left with none predicts the floor's middle.
-    locators: dict[Used, Locator]
+    gps: dict[Used, PositionGp]
     middles: Float64s  # (f, 2)
 
     def predict(self, moments: Moments, wanted: Bools) -> Predictions:
@@ -67,30 +66,49 @@ class PairGps:
         floors = list(likely_floors(probability))
         for floor, members in floors:
             xy[members, floor] = self.middles[floor]
-        for used, locator in self.locators.items():
+        for used, position_gp in self.gps.items():
             pairs = np.flatnonzero(wanted & [self.inputs.used(pair) == used for pair in PAIRS])
             if len(pairs) == 0:
                 continue
             rows = self.inputs.rows(moments, used)
             for floor, members in floors:
-                located = locator.locate(rows[members], floor)
+                located = position_gp.locate(rows[members], floor)
                 xy[members[:, None], floor, pairs] = located.xy[:, None]
                 spread_m[members[:, None], floor, pairs] = located.spread_m[:, None]
         return Predictions(probability, xy, spread_m)
 
     def learned(self) -> Learned:
-        own = Learned(
-            {"relative": self.inputs.relative, "scales": self.inputs.scales}, {"middles": self.middles}
-        )
-        locators = [locator.learned(name_of(used)) for used, locator in self.locators.items()]
-        return merged(own, self.floor_gp.learned(), *locators)
+        own = {"relative": self.inputs.relative, "scales": self.inputs.scales}
+        learned = Learned(own, {"middles": self.middles}) | self.floor_gp.learned()
+        for used, position_gp in self.gps.items():
+            learned |= position_gp.learned(name_of(used))
+        return learned
 
     @classmethod
     def restore(cls, learned: Learned) -> Self:
         settings = learned.settings
         inputs = Inputs(settings["relative"], tuple(settings["scales"]))
-        locators = {used: Locator.restore(learned, name_of(used)) for used in map(inputs.used, PAIRS) if used}
-        return cls(inputs, FloorGp.restore(learned), locators, learned.tensors["middles"].astype(np.float64))
+        gps = {used: PositionGp.restore(learned, name_of(used)) for used in map(inputs.used, PAIRS) if used}
+        return cls(inputs, FloorGp.restore(learned), gps, learned.tensors["middles"].astype(np.float64))
+
+
+@dataclass(frozen=True)
+class PairWeights:
+    weights: Float64s  # (length classes, 6), each row summing to one
+    accuracy_scales: Float64s  # (length classes,)
+    least_spread_m: float
+    steady_share: float = USUAL_STEADY_SHARE
+    lag_s: float = 0.0
+
+    def fuse(self, predictions: Predictions, length: Int64s) -> Estimates:
+        weights = self.weights[length][:, None]
+        xy = (weights[..., None] * predictions.xy).sum(axis=2)
+        scatter = ((predictions.xy - xy[:, :, None]) ** 2).sum(axis=-1) + predictions.spread_m**2
+        spread_m = np.sqrt((weights * scatter).sum(axis=2) + self.least_spread_m**2)
+        accuracy_m = (self.accuracy_scales[length, None] * spread_m).astype(np.float32)
+        return Estimates(
+            predictions.floor_probability, xy.astype(np.float32), accuracy_m, self.steady_share, self.lag_s
+        )
 
 
 def name_of(used: Used) -> str:

@@ -52,7 +52,7 @@ class Examples:
         may_cut[np.unique(fold, return_index=True)[1]] = False  # so that every fold has a whole window
         windows = _cut_short(full.take(rows), may_cut, rng)
         return cls(
-            windows=_disturbed(windows, ~original, rng),
+            windows=_perturbed(windows, ~original, rng),
             truth=survey.take(rows),
             original=original,
             whole=windows.start == full.start[rows],
@@ -99,7 +99,7 @@ def _cut_short(windows: Windows, allowed: Bools, rng: np.random.Generator) -> Wi
     )
 
 
-def _disturbed(windows: Windows, chosen: Bools, rng: np.random.Generator) -> Windows:
+def _perturbed(windows: Windows, chosen: Bools, rng: np.random.Generator) -> Windows:
     """The windows over a pool that they do not share. The chosen get a gain, and APs that fade or vanish."""
     scans, bounds = ranges(windows.start, windows.stop)
     readings, indptr = ranges(windows.indptr[scans], windows.indptr[scans + 1])

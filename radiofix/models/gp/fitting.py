@@ -7,12 +7,11 @@ import torch
 from scipy.sparse import csr_array
 
 from radiofix.models.gp.examples import Examples, coarsened, spread_rows
-from radiofix.models.gp.floors import FloorGp
 from radiofix.models.gp.kernels import Kernel
-from radiofix.models.gp.levels import strengths
 from radiofix.models.gp.likelihood import fit_kernel
-from radiofix.models.gp.locator import Locator, Regions
-from radiofix.models.gp.regression import Basis, Evidence
+from radiofix.models.gp.positions import FloorGp, PositionGp, Regions
+from radiofix.models.gp.regression import Basis, NormalEquations
+from radiofix.models.levels import gp_input
 from radiofix.signals.arrays import Float64s, Int64s
 
 _PATCHES, _PATCH_PLACES = 4, 80
@@ -22,7 +21,7 @@ _TRIAL_INDUCING = 384
 _NOISE_SHARES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)  # of the signal variance
 _FLOOR_NOISE = 0.1  # likewise
 _ENOUGH_PLACES = 250
-_OTHER_PHONES = 1.05  # a survey shows little of how phones differ, so a near tie goes to relative strengths
+_OTHER_PHONES = 1.05  # a survey shows little of how phones differ, so a near tie goes to relative gp_input
 
 
 @dataclass(frozen=True)
@@ -50,30 +49,30 @@ class Fitter:
             samples.append((rows[patch], truth.xy[patch] - truth.xy[patch].mean(axis=0)))
         return fit_kernel(name, samples, blocks, self.device)
 
-    def _evidence(
+    def _equations(
         self, kernel: Kernel, rows: csr_array, members: Int64s, targets: Float64s, inducing: int
-    ) -> Evidence:
+    ) -> NormalEquations:
         """Of the examples at `members`, with a target for each of those."""
         examples = self.examples
         originals = members[examples.original[members]]
         basis = Basis(kernel, rows[originals[spread_rows(examples.place[originals], inducing, self.rng)]])
-        return Evidence(basis, rows[members], targets, examples.fold[members])
+        return NormalEquations(basis, rows[members], targets, examples.fold[members])
 
-    def locators(
+    def position_gps(
         self, kernel: Kernel, rows: csr_array, inducing: int, extras: Float64s | None = None
-    ) -> list[Locator]:
-        """The locator of the whole survey, then one without each fold."""
+    ) -> list[PositionGp]:
+        """The position_gp of the whole survey, then one without each fold."""
         regions, gps, noise = {}, {}, 0.0
         for floor in np.argsort(-np.bincount(self.examples.truth.floor), kind="stable"):
             members, regions[floor], targets = self._floor(floor)
             if extras is not None:
                 targets = np.hstack([targets, extras[members]])
-            evidence = self._evidence(kernel, rows, members, targets, inducing)
-            noise = noise or self._best_noise(kernel, evidence, regions[floor], rows, members)[1]
-            gps[floor] = [evidence.posterior(noise, fold) for fold in (None, *range(self.examples.folds))]
+            equations = self._equations(kernel, rows, members, targets, inducing)
+            noise = noise or self._best_noise(kernel, equations, regions[floor], rows, members)[1]
+            gps[floor] = [equations.posterior(noise, fold) for fold in (None, *range(self.examples.folds))]
         floors = sorted(regions)
         return [
-            Locator([gps[floor][number] for floor in floors], [regions[floor] for floor in floors])
+            PositionGp([gps[floor][number] for floor in floors], [regions[floor] for floor in floors])
             for number in range(1 + self.examples.folds)
         ]
 
@@ -83,18 +82,18 @@ class Fitter:
         if len(truth.floors) == 1:
             return [FloorGp(None)] * len(left_out)
         one_hot = np.eye(len(truth.floors))[truth.floor]
-        evidence = self._evidence(kernel, rows, np.arange(len(truth)), one_hot, inducing)
-        return [FloorGp(evidence.posterior(_FLOOR_NOISE * kernel.variance, fold)) for fold in left_out]
+        equations = self._equations(kernel, rows, np.arange(len(truth)), one_hot, inducing)
+        return [FloorGp(equations.posterior(_FLOOR_NOISE * kernel.variance, fold)) for fold in left_out]
 
     def prefers_relative(self, levels: csr_array) -> bool:
-        """Whether relative `strengths` of these scaled levels place held-out examples of one floor better."""
+        """Whether relative `gp_input` of these scaled levels place held-out examples of one floor better."""
         members, regions, targets = self._floor(int(np.bincount(self.examples.truth.floor).argmax()))
         error_m = {}
         for relative in (False, True):
-            rows = strengths(levels, relative)
+            rows = gp_input(levels, relative)
             kernel = self.kernel("matern", rows)
-            evidence = self._evidence(kernel, rows, members, targets, _TRIAL_INDUCING)
-            error_m[relative] = self._best_noise(kernel, evidence, regions, rows, members)[0]
+            equations = self._equations(kernel, rows, members, targets, _TRIAL_INDUCING)
+            error_m[relative] = self._best_noise(kernel, equations, regions, rows, members)[0]
         return error_m[True] < _OTHER_PHONES * error_m[False]
 
     def _floor(self, floor: int) -> tuple[Int64s, Regions, Float64s]:
@@ -107,7 +106,7 @@ class Fitter:
         return members, regions, regions.encode(truth.xy[members])
 
     def _best_noise(
-        self, kernel: Kernel, evidence: Evidence, regions: Regions, rows: csr_array, members: Int64s
+        self, kernel: Kernel, equations: NormalEquations, regions: Regions, rows: csr_array, members: Int64s
     ) -> tuple[float, float]:
         """The least total error on held-out examples, and the noise variance that gives it.
 
@@ -122,7 +121,7 @@ class Fitter:
         for fold in range(examples.folds):
             own = members[examples.fold[members] == fold]
             for noise in error_m:
-                xy = regions.decode(evidence.posterior(noise, fold).predict(rows[own])).xy
+                xy = regions.decode(equations.posterior(noise, fold).predict(rows[own])).xy
                 error_m[noise] += float(np.linalg.norm(xy - examples.truth.xy[own], axis=1).sum())
             if (places := places + len(np.unique(examples.place[own]))) >= _ENOUGH_PLACES:
                 break

@@ -9,9 +9,10 @@ in the rows and whose memory does not depend on them.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array
 
@@ -24,17 +25,24 @@ _ROWS_PER_GRAM_UPDATE = 2048
 _JITTER = 1e-6
 
 
+class _Index(NamedTuple):
+    """The embedded inducing rows by column, and their squared norms."""
+
+    indptr: NDArray[np.uint64]
+    row: NDArray[np.uint32]
+    value: Float64s
+    norms: Float64s
+
+
 class Basis:
     """The functions k(·, z) of m inducing rows, indexed by column so that cost follows a row's nonzeros."""
 
     def __init__(self, kernel: Kernel, inducing: csr_array) -> None:
         self.kernel, self.inducing = kernel, inducing
         embedded = kernel.embed(inducing)
-        by_column = embedded.tocsc()
-        self._index = by_column.indptr.astype(np.uint64), by_column.indices.astype(np.uint32), by_column.data
-        self._norms = np.bincount(row_of_each(embedded.indptr), embedded.data**2, len(self)).astype(
-            np.float64
-        )
+        norms = np.bincount(row_of_each(embedded.indptr), embedded.data**2, len(self)).astype(np.float64)
+        csc = embedded.tocsc()
+        self._index = _Index(csc.indptr.astype(np.uint64), csc.indices.astype(np.uint32), csc.data, norms)
 
     def __len__(self) -> int:
         return self.inducing.shape[0]
@@ -44,9 +52,7 @@ class Basis:
         embedded = self.kernel.embed(rows)
         indptr, columns = embedded.indptr.astype(np.int64), embedded.indices.astype(np.int64)
         for first, last in pairwise([*range(0, rows.shape[0], size), rows.shape[0]]):
-            squared = _squared_distances(
-                indptr[first : last + 1], columns, embedded.data, *self._index, self._norms
-            )
+            squared = _squared_distances(indptr[first : last + 1], columns, embedded.data, self._index)
             yield slice(first, last), self.kernel.covariance(squared)
 
 
@@ -80,8 +86,8 @@ class Gp:
         return cls(Basis(kernel, inducing), tensors[f"{name}.weights"])
 
 
-class Evidence:
-    """What a basis needs to know of `targets` (n, t) at `rows` (n, d), summed by `fold` (n,)."""
+class NormalEquations:
+    """K_zx K_xz and K_zx y, for `targets` (n, t) at `rows` (n, d), summed by `fold` (n,)."""
 
     def __init__(self, basis: Basis, rows: csr_array, targets: Float64s, fold: Int64s) -> None:
         self._basis = basis
@@ -109,25 +115,17 @@ class Evidence:
 
 
 @njit()
-def _squared_distances(
-    indptr: Int64s,
-    column: Int64s,
-    value: Float64s,
-    index_indptr: Int64s,
-    index_row: Int64s,
-    index_value: Float64s,
-    index_norms: Float64s,
-) -> Float64s:
-    result = np.empty((len(indptr) - 1, len(index_norms)))
+def _squared_distances(indptr: Int64s, column: Int64s, value: Float64s, index: _Index) -> Float64s:
+    result = np.empty((len(indptr) - 1, len(index.norms)))
     for row in range(len(result)):
         squared = result[row]
-        squared[:] = index_norms
+        squared[:] = index.norms
         norm = 0.0
         for entry in range(indptr[row], indptr[row + 1]):
             norm += value[entry] ** 2
             twice = 2 * value[entry]
-            for other in range(index_indptr[column[entry]], index_indptr[column[entry] + 1]):
-                squared[index_row[other]] -= twice * index_value[other]
+            for other in range(index.indptr[column[entry]], index.indptr[column[entry] + 1]):
+                squared[index.row[other]] -= twice * index.value[other]
         for other in range(len(squared)):
             squared[other] = max(squared[other] + norm, 0.0)
     return result

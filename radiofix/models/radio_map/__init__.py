@@ -1,10 +1,9 @@
-"""The default model. docs/models.md describes it.
+"""A radio map of each AP's level, weighed together with the nearest fingerprints. See docs/models.md.
 
-Training: `cells`, `visits`, `stances` ► `radio` (two `field`s) ► `mapping` ► an `atlas`;
- `fusion` learns from held-out windows.
-Estimating: `search` ► `posterior` ► `recall`.
+Training: `cells`, `visits`, `stances` ► `signal_model` (two `field`s) ► `mapping` ► `atlas` ► `calibration`.
+Estimating: `search` ► `posterior` ► `matching`.
 """
 
-from radiofix.models.radio_map.model import Auto
+from radiofix.models.radio_map.model import RadioMap
 
-__all__ = ["Auto"]
+__all__ = ["RadioMap"]

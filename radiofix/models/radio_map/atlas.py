@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from radiofix.models.levels import SILENT_DBM
 from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, row_of_each
 
 TILE = 64
@@ -15,7 +16,6 @@ LEVEL, PRECISION, SURE, HIT, MISS, STRENGTH = range(6)
 PLANES = 6
 DB_PER_STEP = 0.5  # below zero
 NATS_PER_STEP = 1 / 48
-SILENT_DBM = -105.0
 STRENGTH_STEPS_PER_DB = 2.5
 
 # The rows of `Atlas.cells`.

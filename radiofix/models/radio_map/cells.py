@@ -71,9 +71,8 @@ def _floor_cells(scan_xy: Float64s, scale: Scale) -> tuple[Float64s, Float64s, F
     ground = KDTree(_ground(points, xy, gap_m, scale.cell_m))
     off_m = ground.query(xy, distance_upper_bound=12 * scale.cell_m)[0]
     # The next nearest cells fill the last tile.
-    kept = np.argsort(off_m, kind="stable")[
-        : -(-np.count_nonzero(off_m <= margin_m * scale.margins) // TILE) * TILE
-    ]
+    tiles = -(-np.count_nonzero(off_m <= margin_m * scale.margins) // TILE)
+    kept = np.argsort(off_m, kind="stable")[: tiles * TILE]
     kept = kept[_tiled(xy[kept])]
 
     neighbours_m = KDTree(points).query(xy[kept], range(1, min(8, len(points)) + 1))[0]

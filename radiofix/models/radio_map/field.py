@@ -91,9 +91,8 @@ class Field:
         facing = visits.facing[rows]
         place, turn = self._sums(cdist(visits.xy[rows], visits.xy[rows]))
         unknown = np.diag(self.facing * (1 - (facing**2).sum(axis=1)))
-        return (
-            place + turn * (facing @ facing.T) + unknown + self.variances[-3] * _shared(visits, rows)
-        ).astype(np.float32)
+        shared = self.variances[-3] * _shared(visits, rows)
+        return (place + turn * (facing @ facing.T) + unknown + shared).astype(np.float32)
 
     def towards(self, visits: Visits, rows: Int64s, xy: Float64s, facings: Float64s) -> Float32s:
         """(r, f * c) covariances of these visits with c places, facing each of f ways."""
@@ -103,10 +102,8 @@ class Field:
 
     @cached_property
     def _tables(self) -> tuple[Float64s, Float64s]:
-        curves = (
-            _curves(np.arange(_TABLE_STEPS, dtype=np.float64) * _TABLE_STEP_M)
-            * self.variances[: len(_LENGTHS_M), None]
-        )
+        distance_m = np.arange(_TABLE_STEPS, dtype=np.float64) * _TABLE_STEP_M
+        curves = _curves(distance_m) * self.variances[: len(_LENGTHS_M), None]
         curves[curves < 1e-8 * self.total] = 0  # denormal numbers would slow every product
         return curves[_PLACE].sum(axis=0), curves[_FACING].sum(axis=0)
 

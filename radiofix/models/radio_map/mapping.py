@@ -12,8 +12,8 @@ from scipy.spatial import KDTree
 from radiofix.models.radio_map import atlas
 from radiofix.models.radio_map.atlas import LEAST_CHANCE, MOST_CHANCE, SKETCH_MISS, TILE, WIDEST_SEARCH, Atlas
 from radiofix.models.radio_map.cells import Cells, Scale
-from radiofix.models.radio_map.radio import AUDIBLE_CHANCE, Radio
-from radiofix.models.radio_map.recall import Spots
+from radiofix.models.radio_map.matching import Fingerprints
+from radiofix.models.radio_map.signal_model import AUDIBLE_CHANCE, SignalModel
 from radiofix.models.radio_map.stances import ONE_STANCE, Stances, hidden_stances
 from radiofix.models.radio_map.visits import Visits, main_heading_deg
 from radiofix.models.validation import points
@@ -29,7 +29,7 @@ _SKETCH_GAIN_DB2 = 16.0
 _STRAY_CHANCE = 0.05
 _PLACES_SAMPLED = 96
 _LEAST_HOLE_RATIO = 0.8  # a sparse survey cannot know how much its map misses between the points
-_ECHO_POWER = 4  # of a correlation: chance likeness between APs then adds up to little
+_CORRELATION_POWER = 4  # chance likeness between APs then adds up to little
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Mapper:
     scale: Scale
     cells: Cells
     visits: Visits
-    radio: Radio
+    signal: SignalModel
     stances: Stances
     ap_weight: Float32s
 
@@ -50,13 +50,12 @@ class Mapper:
         scale, means, first_sector_deg = Scale.of(survey), windows.means(), main_heading_deg(survey)
         cells = Cells.of(survey, scale)
         visits = Visits.of(survey, means, cells.of_scan, first_sector_deg)
-        radio = Radio.fit(visits, cells.floor[visits.cell], means, rng)
+        signal = SignalModel.fit(visits, cells.floor[visits.cell], means, rng)
         stances = Stances.of(survey.scans.heading_deg, first_sector_deg, compass=True)
-        if radio.levels.facing < _LEAST_FACING_SHARE * radio.levels.noise:
+        if signal.levels.facing < _LEAST_FACING_SHARE * signal.levels.noise:
             stances = ONE_STANCE
-        return cls(
-            survey, windows, scale, cells, visits, radio, stances, _ap_weights(cells, visits, radio.faint_dbm)
-        )
+        ap_weight = _ap_weights(cells, visits, signal.faint_dbm)
+        return cls(survey, windows, scale, cells, visits, signal, stances, ap_weight)
 
     def with_hidden_stances(self, rng: np.random.Generator) -> Self | None:
         """For a survey with no headings: a mapper of the two stances that its levels suggest, if they do."""
@@ -66,27 +65,27 @@ class Mapper:
         scans = replace(self.survey.scans, heading_deg=heading_deg[self.visits.of_window])
         survey, means = replace(self.survey, scans=scans), self.windows.means()
         visits = Visits.of(survey, means, self.cells.of_scan, 0.0)
-        radio = Radio.fit(visits, self.cells.floor[visits.cell], means, rng)
-        if radio.levels.facing < _LEAST_HIDDEN_SHARE * radio.levels.noise:
+        signal = SignalModel.fit(visits, self.cells.floor[visits.cell], means, rng)
+        if signal.levels.facing < _LEAST_HIDDEN_SHARE * signal.levels.noise:
             return None
         stances = Stances.of(scans.heading_deg, 0.0, compass=False)
-        return replace(self, survey=survey, visits=visits, radio=radio, stances=stances)
+        return replace(self, survey=survey, visits=visits, signal=signal, stances=stances)
 
     def atlas(self, rows: Int64s | None = None) -> Atlas:
         """Of these windows, or of all."""
-        cells, visits, radio, stances = self.cells, self.visits, self.radio, self.stances
+        cells, visits, signal, stances = self.cells, self.visits, self.signal, self.stances
         if rows is not None:
             part, means = self.survey.take(rows), self.windows.take(rows).means()
             cells = Cells.of(part, self.scale)
             visits = Visits.of(part, means, cells.of_scan, main_heading_deg(self.survey))
-        fingerprints = [_fingerprints(visits, sector, len(cells.xy)) for sector in stances.sector]
+        strengths = [_cell_strengths(visits, sector, len(cells.xy)) for sector in stances.sector]
         fixed = np.stack([*cells.xy.T, cells.on_ground, cells.surveyed]).reshape(4, -1, TILE).swapaxes(0, 1)
         entry_parts, byte_parts, tile_parts, tile_count = [], [], [], 0
         for block, near in _blocks(cells, visits):
-            aps, maps = radio.predict(visits, near, cells.xy[block], stances.facing)
+            aps, maps = signal.predict(visits, near, cells.xy[block], stances.facing)
             tiles = slice(block.start // TILE, block.stop // TILE)
             for stance, prior in enumerate(stances.prior):
-                strength = fingerprints[stance][block][:, aps].toarray().T
+                strength = strengths[stance][block][:, aps].toarray().T
                 ap, tile, sketch, entries, totals = self._entries(aps, *maps[:, :, stance], strength)
                 entry_parts.append((ap, tile_count + tile, sketch))
                 byte_parts.append(entries)
@@ -115,11 +114,11 @@ class Mapper:
             tile_prior=prior.astype(np.float32),
             cells=table.astype(np.float32),
             constants=np.array(
-                [radio.faint_dbm, radio.levels.noise, radio.levels.total, self.scale.cell_m, WIDEST_SEARCH]
+                [signal.faint_dbm, signal.levels.noise, signal.levels.total, self.scale.cell_m, WIDEST_SEARCH]
             ),
         )
 
-    def spots(self) -> Spots:
+    def fingerprints(self) -> Fingerprints:
         """A fingerprint for each visit to each survey point."""
         survey = self.survey
         visits = Visits.of(survey, self.windows.means(), points(survey), main_heading_deg(survey))
@@ -127,7 +126,7 @@ class Mapper:
         floor[visits.of_window] = survey.floor
         order = np.lexsort((visits.xy[:, 0], floor))
         strength = (diags_array(1 / visits.windows) @ visits.strength @ diags_array(self.ap_weight))[order]
-        return Spots(
+        return Fingerprints(
             offsets(np.bincount(floor, minlength=len(survey.floors))),
             visits.xy[order, 0].astype(np.float32),
             visits.xy[order, 1].astype(np.float32),
@@ -144,13 +143,13 @@ class Mapper:
         cells, visits = self.cells, self.visits
         floor, every = cells.floor[visits.cell], np.arange(len(visits))
         ordinary = rng.choice(np.flatnonzero(cells.on_ground == 0), _PLACES_SAMPLED)
-        live_db2 = self.radio.doubt_db2(visits, every, floor, cells.xy[ordinary], cells.floor[ordinary])
+        live_db2 = self.signal.variance(visits, every, floor, cells.xy[ordinary], cells.floor[ordinary])
         holes_db2, folds = [], np.unique(fold_of)
         for fold in folds:
             held = rng.choice(np.flatnonzero(fold_of == fold), _PLACES_SAMPLED // len(folds))
             kept = np.unique(visits.of_window[fold_of != fold])
             holes_db2.append(
-                self.radio.doubt_db2(visits, kept, floor, self.survey.xy[held], self.survey.floor[held])
+                self.signal.variance(visits, kept, floor, self.survey.xy[held], self.survey.floor[held])
             )
         return float(np.clip(live_db2 / np.mean(holes_db2), _LEAST_HOLE_RATIO, 1))
 
@@ -158,19 +157,19 @@ class Mapper:
         self, aps: Int64s, *maps: Float32s
     ) -> tuple[Int64s, Int64s, Float64s, NDArray[np.uint8], Float32s]:
         """From a block's (APs, cells) maps: each entry's AP, tile, sketch and bytes; each tile's sums."""
-        radio, tile_count = self.radio, maps[0].shape[1] // TILE
+        signal, tile_count = self.signal, maps[0].shape[1] // TILE
         chance, mean, variance, strength = (each.reshape(len(aps), tile_count, TILE) for each in maps)
-        kept = (chance > AUDIBLE_CHANCE) | (variance < 0.3 * radio.levels.total) | (strength > 0)
+        kept = (chance > AUDIBLE_CHANCE) | (variance < 0.3 * signal.levels.total) | (strength > 0)
         ap, tile = np.nonzero(kept.any(axis=2))
         chance, mean, variance, strength = (each[ap, tile] for each in (chance, mean, variance, strength))
         # Near the places where an AP was heard, it may always be heard again.
-        least = LEAST_CHANCE + _STRAY_CHANCE * (1 - variance / radio.levels.total) ** 2
+        least = LEAST_CHANCE + _STRAY_CHANCE * (1 - variance / signal.levels.total) ** 2
         hit = least + (MOST_CHANCE - least) * chance
         planes = np.empty((len(ap), atlas.PLANES, TILE), np.uint8)
         for plane, steps in (
             (atlas.LEVEL, -mean / atlas.DB_PER_STEP),
-            (atlas.PRECISION, 255 * radio.levels.noise / variance),
-            (atlas.SURE, np.log(radio.levels.total / variance) / 2 / atlas.NATS_PER_STEP),
+            (atlas.PRECISION, 255 * signal.levels.noise / variance),
+            (atlas.SURE, np.log(signal.levels.total / variance) / 2 / atlas.NATS_PER_STEP),
             (atlas.HIT, np.log(hit / LEAST_CHANCE) / atlas.NATS_PER_STEP),
             (atlas.MISS, np.log((1 - LEAST_CHANCE) / (1 - hit)) / atlas.NATS_PER_STEP),
             (atlas.STRENGTH, np.cbrt(strength)),
@@ -184,12 +183,12 @@ class Mapper:
 
         spread_db2 = variance.mean(axis=1) + mean.var(axis=1) + _SKETCH_GAIN_DB2
         worth = np.log(hit.mean(axis=1) / LEAST_CHANCE) + SKETCH_MISS * miss.mean(axis=1)
-        worth += np.log(radio.levels.total / spread_db2) / 2
+        worth += np.log(signal.levels.total / spread_db2) / 2
         sketch = np.column_stack([mean.mean(axis=1), 1 / spread_db2, worth])
         return aps[ap], tile, sketch, planes.reshape(len(ap), atlas.PLANES * TILE), totals
 
 
-def _fingerprints(visits: Visits, sector: int, cell_count: int) -> csr_array:
+def _cell_strengths(visits: Visits, sector: int, cell_count: int) -> csr_array:
     """(cells, APs) each cell's mean strengths, over its visits in that sector, or over all for sector 0."""
     rows = np.flatnonzero((visits.sector == sector) | (sector == 0))
     windows = np.bincount(visits.cell[rows], visits.windows[rows], cell_count)
@@ -219,7 +218,7 @@ def _blocks(cells: Cells, visits: Visits) -> Iterator[tuple[slice, Int64s]]:
 
 def _ap_weights(cells: Cells, visits: Visits, faint_dbm: float) -> Float32s:
     """1 over how many APs rise and fall with each one from a visit to its neighbour, itself included."""
-    echoes, times = np.zeros((2, visits.heard.shape[1]))
+    correlated, times = np.zeros((2, visits.heard.shape[1]))
     for _, rows in _blocks(cells, visits):
         if len(rows) < 10:
             continue
@@ -229,6 +228,6 @@ def _ap_weights(cells: Cells, visits: Visits, faint_dbm: float) -> Float32s:
         change = (loudness - loudness[neighbours].mean(axis=1)).astype(np.float32)
         change /= np.linalg.norm(change, axis=0) + 1e-6
         heard = np.count_nonzero(count, axis=0)
-        echoes[aps] += heard * (np.maximum(change.T @ change, 0) ** _ECHO_POWER).sum(axis=0)
+        correlated[aps] += heard * (np.maximum(change.T @ change, 0) ** _CORRELATION_POWER).sum(axis=0)
         times[aps] += heard
-    return (1 / np.maximum(echoes / np.maximum(times, 1), 1)).astype(np.float32)
+    return (1 / np.maximum(correlated / np.maximum(times, 1), 1)).astype(np.float32)

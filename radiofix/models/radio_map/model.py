@@ -1,16 +1,15 @@
-"""The default model: a radio map and nearest fingerprints, fused as held-out points or walks decide."""
+"""The radio map as an estimator."""
 
 from dataclasses import astuple, dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from msgspec import Meta
 
-from radiofix.models.estimator import Estimates, Expected, Learned, Options, Training
+from radiofix.models.estimator import Estimates, Expected, Learned, Options, Training, WindowOptions
 from radiofix.models.radio_map.atlas import Atlas, check_atlas
-from radiofix.models.radio_map.posterior import CUES, TERMS, posterior
-from radiofix.models.radio_map.recall import Spots, recall
-from radiofix.models.radio_map.twins import merged
+from radiofix.models.radio_map.matching import Fingerprints, match_fingerprints
+from radiofix.models.radio_map.posterior import CUES, TERMS, Weights, posterior
+from radiofix.models.radio_map.virtual_aps import by_radio
 from radiofix.signals.arrays import Float32s, Float64s, Int32s
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import MOST_SCANS, Windows, WindowSpec, natural_window
@@ -19,15 +18,10 @@ _SLOWEST_REPORT_MS = 5_500
 _LEAST_WHOLE_READINGS = 3
 
 
-class AutoOptions(Options, frozen=True):
-    window: Annotated[int, Meta(ge=1, le=256)] | None = None  # None: as the survey's scans call for
-    window_seconds: Annotated[float, Meta(ge=0, le=3600)] | None = None
-
-
-def _window(survey: Survey, options: AutoOptions) -> WindowSpec:
+def _window(survey: Survey, options: WindowOptions) -> WindowSpec:
     natural = natural_window(survey)
     chosen = natural.overridden(options.window, options.window_seconds)
-    if options != AutoOptions() or natural.scans == MOST_SCANS:
+    if options != WindowOptions() or natural.scans == MOST_SCANS:
         return chosen
     # The survey's scans are whole, but live readings may still come one by one, each every few seconds.
     few, usual = np.quantile(np.diff(survey.scans.indptr), [0.1, 0.5]).tolist()
@@ -36,14 +30,13 @@ def _window(survey: Survey, options: AutoOptions) -> WindowSpec:
 
 
 @dataclass(frozen=True)
-class Auto:
-    options_type: ClassVar[type[Options]] = AutoOptions
+class RadioMap:
+    options_type: ClassVar[type[Options]] = WindowOptions
 
     window: WindowSpec
-    floor_count: int
-    twin_of: Int32s
+    radio_of: Int32s
     atlas: Atlas
-    spots: Spots
+    fingerprints: Fingerprints
     weights: Float32s
     radius: Float64s
     least_accuracy_m: float
@@ -51,18 +44,17 @@ class Auto:
     lag_s: float
 
     @classmethod
-    def fit(cls, survey: Survey, options: AutoOptions, training: Training) -> tuple[Self, Expected | None]:
+    def fit(cls, survey: Survey, options: WindowOptions, training: Training) -> tuple[Any, Expected | None]:
         from radiofix.models.radio_map.training import train  # a worker has no use for its imports
 
-        window = _window(survey, options)
-        trained = train(survey, window, training)
-        return cls(window, len(survey.floors), *trained[:-1]), trained.expected
+        return train(survey, _window(survey, options), training)
 
     def estimate(self, windows: Windows) -> Estimates:
-        means, heading_deg = merged(windows, self.twin_of).means(), windows.heading_deg[windows.stop - 1]
-        found = posterior(self.atlas, self.weights, self.radius, self.floor_count, means, heading_deg)
+        means, heading_deg = by_radio(windows, self.radio_of).means(), windows.heading_deg[windows.stop - 1]
+        floor_count = len(self.fingerprints.floor_spots) - 1
+        found = posterior(self.atlas, Weights(self.weights, self.radius), floor_count, means, heading_deg)
         np.maximum(found.accuracy_m, np.float32(self.least_accuracy_m), out=found.accuracy_m)
-        recall(self.spots, self.atlas, means, found)
+        match_fingerprints(self.fingerprints, self.atlas, means, found)
         return Estimates(found.floor_probability, found.xy, found.accuracy_m, self.steady_share, self.lag_s)
 
     def learned(self) -> Learned:
@@ -74,28 +66,28 @@ class Auto:
             "steady_share": self.steady_share,
             "lag_s": self.lag_s,
         }
-        return Learned(settings, self.atlas._asdict() | self.spots._asdict() | {"twin_of": self.twin_of})
+        tensors = self.atlas._asdict() | self.fingerprints._asdict() | {"twin_of": self.radio_of}
+        return Learned(settings, tensors)
 
     @classmethod
-    def restore(cls, learned: Learned, survey: Survey, options: AutoOptions) -> Self:
+    def restore(cls, learned: Learned, survey: Survey, options: WindowOptions) -> Self:
         settings = learned.settings
         # Numba would compile everything again for arrays that are read-only or unaligned.
         arrays: Any = {
             name: np.require(each, None, ["C", "A", "W"]) for name, each in learned.tensors.items()
         }
         atlas = Atlas(*(arrays[name] for name in Atlas._fields))
-        spots = Spots(*(arrays[name] for name in Spots._fields))
+        fingerprints = Fingerprints(*(arrays[name] for name in Fingerprints._fields))
         check_atlas(atlas, len(survey.scans.aps), len(survey.floors))
-        spots.check(len(survey.scans.aps), len(survey.floors))
-        twin_of = arrays["twin_of"].reshape(len(atlas.ap_weight))
-        if twin_of.dtype != np.int32 or not np.isin(twin_of, np.arange(len(twin_of))).all():
+        fingerprints.check(len(survey.scans.aps), len(survey.floors))
+        radio_of = arrays["twin_of"].reshape(len(atlas.ap_weight))
+        if radio_of.dtype != np.int32 or not np.isin(radio_of, np.arange(len(radio_of))).all():
             raise ValueError("the radio map names an AP that its survey lacks")
         return cls(
             window=WindowSpec(*settings["window"]),
-            floor_count=len(survey.floors),
-            twin_of=twin_of,
+            radio_of=radio_of,
             atlas=atlas,
-            spots=spots,
+            fingerprints=fingerprints,
             weights=np.array(settings["weights"], np.float32).reshape(TERMS),
             radius=np.array(settings["radius"], np.float64).reshape(2 + CUES),
             least_accuracy_m=float(settings["least_accuracy_m"]),

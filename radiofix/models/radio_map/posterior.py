@@ -1,6 +1,6 @@
 """From a window's sums to a probability for each cell, and from those to a position and its accuracy.
 
-A cell's log probability is a weighted sum of TERMS kinds of evidence. `fusion.py` learns the weights.
+A cell's log probability is a weighted sum of TERMS kinds of evidence. `calibration.py` learns the weights.
 """
 
 from typing import NamedTuple
@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
+from radiofix.models.levels import sorensen_similarity
 from radiofix.models.radio_map import atlas as layout
 from radiofix.models.radio_map import search
 from radiofix.models.radio_map.atlas import TILE, Atlas
-from radiofix.models.radio_map.search import SUMS, TILES, add_readings, kernel, pick_tiles, rough_log
-from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s
+from radiofix.models.radio_map.search import SUMS, TILES, add_readings, compiled, pick_tiles, rough_log
+from radiofix.signals.arrays import Float32s, Float64s, Int32s
 from radiofix.signals.windows import Means
 
 # The terms, as offsets into a tile's row.
@@ -46,32 +47,27 @@ class Posterior(NamedTuple):
     terms: Float32s  # (k, TILES, TERMS * TILE)
 
 
+class Weights(NamedTuple):
+    terms: Float32s  # (TERMS,)
+    radius: Float64s  # log(accuracy) = radius · (1, log of the spread in metres, the cues)
+
+
 def posterior(
-    atlas: Atlas,
-    weights: Float32s,
-    radius: Float64s,
-    floor_count: int,
-    means: Means,
-    heading_deg: Float32s,
-    *,
-    keep_terms: bool = False,
+    atlas: Atlas, weights: Weights, floors: int, means: Means, heading_deg: Float32s, keep_terms: bool = False
 ) -> Posterior:
-    """log(accuracy) = `radius` · (1, log of the spread in metres, the cues)."""
     count, kept = len(heading_deg), len(heading_deg) if keep_terms else 1
     out = Posterior(
-        np.zeros((count, floor_count), float32),
-        np.empty((count, floor_count, 2), float32),
-        np.empty((count, floor_count), float32),
+        np.zeros((count, floors), float32),
+        np.empty((count, floors, 2), float32),
+        np.empty((count, floors), float32),
         np.empty((count, CUES), float32),
         np.empty((kept, TILES), np.int32),
         np.empty((kept, TILES), float32),
         _aligned(kept * TILES, TERMS * TILE).reshape(kept, TILES, -1),
     )
-    tiles = len(atlas.tile_floor)
-    scratch = np.empty(tiles, float32), np.empty(tiles, float32), np.full(tiles, -1, np.int32)
-    jobs = np.empty((TILES * min(len(means.ap), len(atlas.ap_weight)) + 1, 2), np.int32)
-    work = jobs, _aligned(TILES, SUMS), np.empty((_NEIGHBOURS, 3), float32), np.empty((TILES, 5))
-    _posterior(atlas, weights, radius, means, heading_deg, np.isfinite(heading_deg), out, *scratch, *work)
+    heading = np.radians(heading_deg)
+    facing = np.nan_to_num(np.column_stack([np.isfinite(heading), np.cos(heading), np.sin(heading)]))
+    _posterior(atlas, weights, means, facing, out, _aligned(TILES, SUMS))
     return out
 
 
@@ -82,33 +78,21 @@ def _aligned(rows: int, columns: int) -> Float32s:
     return room[first : first + rows * columns].reshape(rows, columns)
 
 
-@kernel
+@compiled
 def _posterior(
-    atlas: Atlas,
-    weights: Float32s,
-    radius: Float64s,
-    means: Means,
-    heading_deg: Float32s,
-    has_heading: Bools,  # fast maths cannot test for NaN
-    out: Posterior,
-    prior: Float32s,
-    tile_score: Float32s,
-    slot_of: Int32s,
-    jobs: Int32s,
-    sums: Float32s,
-    nearest: Float32s,
-    moments: Float64s,
+    atlas: Atlas, weights: Weights, means: Means, facing: Float32s, out: Posterior, sums: Float32s
 ) -> None:
-    for row in range(len(heading_deg)):
+    """`facing` is (n, 3): 1, and the heading's cosine and sine; or zeros where it is unknown."""
+    prior, tile_score = np.empty(len(atlas.tile_floor), float32), np.empty(len(atlas.tile_floor), float32)
+    slot_of, radius = np.full(len(atlas.tile_floor), -1, np.int32), weights.radius
+    jobs = np.empty((TILES * min(len(means.ap), len(atlas.ap_weight)) + 1, 2), np.int32)
+    nearest, moments = np.empty((_NEIGHBOURS, 3), float32), np.empty((TILES, 5))
+    for row in range(len(facing)):
         ap = means.ap[means.indptr[row] : means.indptr[row + 1]]
         rssi_dbm = means.rssi_dbm[means.indptr[row] : means.indptr[row + 1]]
         tiles, terms = out.tiles[row % len(out.tiles)], out.terms[row % len(out.terms)]
-        cells, stance, heading = atlas.cells, atlas.tile_prior, np.radians(heading_deg[row])
-        known, east, north = (1.0, np.sin(heading), np.cos(heading)) if has_heading[row] else (0.0, 0.0, 0.0)
-        for tile in range(len(prior)):
-            prior[tile] = (
-                stance[tile, 0] + known * stance[tile, 1] + north * stance[tile, 2] + east * stance[tile, 3]
-            )
+        cells, stance, (known, north, east) = atlas.cells, atlas.tile_prior, facing[row]
+        prior[:] = stance[:, 0] + known * stance[:, 1] + north * stance[:, 2] + east * stance[:, 3]
         count = pick_tiles(atlas, ap, rssi_dbm, prior, tile_score, tiles)
         for slot in range(count):
             slot_of[tiles[slot]] = slot
@@ -119,24 +103,22 @@ def _posterior(
         for slot in range(count):
             slot_of[tiles[slot]] = -1
             _fill_terms(cells[tiles[slot]], sums[slot], heard, nearest, reach_m, terms[slot])
-            cell = _add_up(cells[tiles[slot]], terms[slot], weights, sums[slot], moments[slot])
+            cell = _add_up(cells[tiles[slot]], terms[slot], weights.terms, sums[slot], moments[slot])
             out.priors[row % len(out.priors), slot] = prior[tiles[slot]]
             moments[slot, 0] += prior[tiles[slot]]
             if slot == 0 or moments[slot, 0] > best:
                 best_slot, best_cell, best = slot, cell, moments[slot, 0]
 
         expected = cells[tiles[best_slot], layout.ALL_HEARD * TILE + best_cell]
-        pull, precision = (
-            sums[best_slot, search.PULL + best_cell],
-            sums[best_slot, search.PRECISION + best_cell],
-        )
+        pull = sums[best_slot, search.PULL + best_cell]
+        precision = sums[best_slot, search.PRECISION + best_cell]
         misfit = sums[best_slot, search.SQUARES + best_cell] - pull * pull / (precision + 1 / _ODD_GAIN_DB2)
         out.cues[row, 0] = max(np.log((expected + 1) / (heard + 1)), 0)
         out.cues[row, 1] = np.log(1 + max(misfit, 0) / (heard + 1))
         out.cues[row, 2] = 1 - similarity
-        doubt = radius[0]
+        log_scale = radius[0]
         for cue in range(CUES):
-            doubt += radius[2 + cue] * out.cues[row, cue]
+            log_scale += radius[2 + cue] * out.cues[row, cue]
 
         total = 0.0
         for slot in range(count):
@@ -155,10 +137,10 @@ def _posterior(
                 variance = max(square / mass - x * x - y * y, 0.0) + atlas.constants[layout.CELL_M] ** 2 / 2
                 out.floor_probability[row, floor] = mass / total if len(ap) else 0.0
                 out.xy[row, floor, 0], out.xy[row, floor, 1] = x, y
-                out.accuracy_m[row, floor] = np.exp(doubt + radius[1] * np.log(variance) / 2)
+                out.accuracy_m[row, floor] = np.exp(log_scale + radius[1] * np.log(variance) / 2)
 
 
-@kernel
+@compiled
 def _find_nearest(
     cells: Float32s, tiles: Int32s, count: int, sums: Float32s, strength: float, nearest: Float32s
 ) -> float:
@@ -169,12 +151,10 @@ def _find_nearest(
     for slot in range(count):
         tile = tiles[slot]
         for cell in range(TILE):
-            shared, both = (
-                2 * sums[slot, search.SHARED + cell],
-                strength + cells[tile, layout.ALL_STRENGTH * TILE + cell],
-            )
-            if shared > nearest[last, 0] * both:
-                similarity, place = min(shared / both, 1), last
+            shared = sums[slot, search.SHARED + cell]
+            both = strength + cells[tile, layout.ALL_STRENGTH * TILE + cell]
+            if 2 * shared > nearest[last, 0] * both:
+                similarity, place = min(sorensen_similarity(shared, both), 1), last
                 while place > 0 and nearest[place - 1, 0] < similarity:
                     for column in range(3):
                         nearest[place, column] = nearest[place - 1, column]
@@ -191,7 +171,7 @@ def _find_nearest(
     return best
 
 
-@kernel
+@compiled
 def _fill_terms(
     cells: Float32s, sums: Float32s, heard: float, nearest: Float32s, reach_m: float, terms: Float32s
 ) -> None:
@@ -222,7 +202,7 @@ def _fill_terms(
         terms[NEIGHBOURS + cell] = rough_log(terms[NEIGHBOURS + cell])
 
 
-@kernel
+@compiled
 def _add_up(cells: Float32s, terms: Float32s, weights: Float32s, sums: Float32s, moments: Float64s) -> int:
     """Fills a tile's best score, mass relative to that, mean x and y, and variance. Returns its best cell."""
     score = sums[search.SHARED :]  # no longer needed

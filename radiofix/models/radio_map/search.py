@@ -10,6 +10,7 @@ import numpy as np
 from numpy import float32, uint32, uint64
 
 from radiofix.jit import njit
+from radiofix.models.levels import SILENT_DBM
 from radiofix.models.radio_map import atlas as layout
 from radiofix.models.radio_map.atlas import TILE, Atlas
 from radiofix.signals.arrays import Float32s, Int32s
@@ -24,26 +25,23 @@ _WIDEST_MISFIT_DB = float32(25)  # so that one moved AP cannot outvote the rest
 _SKETCH_PRIOR = float32(2)
 _CACHE_LINE = 64
 
-# Not type-checked through: inside a kernel, numba decides what each number is.
-kernel: Any = njit(fastmath=True, error_model="numpy")
+# Not type-checked through: inside a compiled, numba decides what each number is.
+compiled: Any = njit(fastmath=True, error_model="numpy")
 inlined: Any = njit(inline="always")
 
 
-@kernel
+@compiled
 def pick_tiles(
     atlas: Atlas, ap: Int32s, rssi_dbm: Float32s, prior: Float32s, score: Float32s, tiles: Int32s
 ) -> int:
     """Fills `tiles` with those worth a closer look, best first, then -1. Returns how many there are."""
-    faint_dbm, unsure = (
-        float32(atlas.constants[layout.FAINT_DBM]),
-        float32(1 / atlas.constants[layout.TOTAL_DB2]),
-    )
+    faint_dbm, far_weight = _far_level(atlas)
     sketch, heard = atlas.entry_sketch, float32(0)
     for tile in range(len(score)):
         score[tile] = _SKETCH_PRIOR * prior[tile]
     for reading in range(len(ap)):
         weight, level = atlas.ap_weight[ap[reading]], rssi_dbm[reading]
-        elsewhere = unsure * min(abs(level - faint_dbm), _WIDEST_MISFIT_DB) ** 2
+        elsewhere = far_weight * min(abs(level - faint_dbm), _WIDEST_MISFIT_DB) ** 2
         heard += weight
         for entry in range(uint64(atlas.ap_entries[ap[reading]]), uint64(atlas.ap_entries[ap[reading] + 1])):
             off = min(abs(level - sketch[entry, 0]), _WIDEST_MISFIT_DB)
@@ -70,7 +68,7 @@ def pick_tiles(
     return count
 
 
-@kernel
+@compiled
 def add_readings(
     atlas: Atlas, ap: Int32s, rssi_dbm: Float32s, slot_of: Int32s, count: int, jobs: Int32s, sums: Float32s
 ) -> tuple[float32, float32]:
@@ -78,17 +76,17 @@ def add_readings(
 
     `jobs` is room for an entry and a reading, for each reading and tile.
     """
-    faint_dbm, unsure = (
-        float32(atlas.constants[layout.FAINT_DBM]),
-        float32(1 / atlas.constants[layout.TOTAL_DB2]),
-    )
+    faint_dbm, far_weight = _far_level(atlas)
     per_step, entries = float32(1 / (255 * atlas.constants[layout.NOISE_DB2])), atlas.entries
     # First as if no tile had an entry for any of these APs. Each entry then adds its difference.
     squares = pull = heard = strength = float32(0)
     job_count = uint64(0)
     for reading in range(len(ap)):
         weight, stray = atlas.ap_weight[ap[reading]], _capped(rssi_dbm[reading] - faint_dbm)
-        squares, pull = squares + weight * unsure * stray * stray, pull + weight * unsure * stray
+        squares, pull = (
+            squares + weight * far_weight * stray * stray,
+            pull + weight * far_weight * stray,
+        )
         heard, strength = heard + weight, strength + weight * root_strength(rssi_dbm[reading]) ** 3
         for each in range(uint64(atlas.ap_entries[ap[reading]]), uint64(atlas.ap_entries[ap[reading] + 1])):
             jobs[job_count, 0], jobs[job_count, 1] = each, reading
@@ -96,10 +94,9 @@ def add_readings(
     for slot in range(count):
         for cell in range(TILE):
             sums[slot, SQUARES + cell], sums[slot, PULL + cell] = squares, pull
-            sums[slot, PRECISION + cell] = heard * unsure
-            sums[slot, SURE + cell] = sums[slot, HIT + cell] = sums[slot, MISS + cell] = sums[
-                slot, SHARED + cell
-            ] = 0
+            sums[slot, PRECISION + cell] = heard * far_weight
+            sums[slot, SURE + cell] = sums[slot, HIT + cell] = 0
+            sums[slot, MISS + cell] = sums[slot, SHARED + cell] = 0
 
     # A large site's entries are not in the cache. Touching them all first lets their fetches overlap.
     touched = 0
@@ -121,9 +118,9 @@ def add_readings(
             hit = float32(entries[entry, layout.HIT * TILE + cell])
             miss = float32(entries[entry, layout.MISS * TILE + cell])
             shared = min(own, float32(entries[entry, layout.STRENGTH * TILE + cell]))
-            sums[slot, SQUARES + cell] += precision * off * off - weight * unsure * stray * stray
-            sums[slot, PULL + cell] += precision * off - weight * unsure * stray
-            sums[slot, PRECISION + cell] += precision - weight * unsure
+            sums[slot, SQUARES + cell] += precision * off * off - weight * far_weight * stray * stray
+            sums[slot, PULL + cell] += precision * off - weight * far_weight * stray
+            sums[slot, PRECISION + cell] += precision - weight * far_weight
             sums[slot, SURE + cell] += weight * sure
             sums[slot, HIT + cell] += weight * hit
             sums[slot, MISS + cell] += weight * miss
@@ -139,11 +136,17 @@ def rough_log(value: float32) -> float32:
 
 
 @inlined
+def _far_level(atlas: Atlas) -> tuple[float32, float32]:
+    """The mean and precision of an AP's level where the map has no entry for it."""
+    return float32(atlas.constants[layout.FAINT_DBM]), float32(1 / atlas.constants[layout.TOTAL_DB2])
+
+
+@inlined
 def _capped(misfit_db: Any) -> float32:
     return min(max(misfit_db, -_WIDEST_MISFIT_DB), _WIDEST_MISFIT_DB)
 
 
 @inlined
 def root_strength(level_dbm: float32) -> float32:
-    steps = (level_dbm - float32(layout.SILENT_DBM)) * float32(layout.STRENGTH_STEPS_PER_DB)
+    steps = (level_dbm - float32(SILENT_DBM)) * float32(layout.STRENGTH_STEPS_PER_DB)
     return min(max(steps, float32(1)), float32(255))

@@ -7,7 +7,7 @@ import numpy as np
 from radiofix.models import validation
 from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates, Expected, Training
 from radiofix.models.radio_map.atlas import SEARCH_NATS, TILE, WIDEST_SEARCH, Atlas
-from radiofix.models.radio_map.fusion import (
+from radiofix.models.radio_map.calibration import (
     BARE_RADIUS,
     USUAL_RADIUS,
     USUAL_WEIGHTS,
@@ -16,10 +16,10 @@ from radiofix.models.radio_map.fusion import (
     fit_weights,
 )
 from radiofix.models.radio_map.mapping import Mapper
-from radiofix.models.radio_map.posterior import ON_GROUND, Posterior, posterior
-from radiofix.models.radio_map.recall import Spots
-from radiofix.models.radio_map.twins import find_twins, merged
-from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s, offsets
+from radiofix.models.radio_map.model import RadioMap
+from radiofix.models.radio_map.posterior import ON_GROUND, Posterior, Weights, posterior
+from radiofix.models.radio_map.virtual_aps import by_radio, find_radios
+from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, offsets
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import Means, Windows, WindowSpec, spaced_rows, survey_windows
 
@@ -34,18 +34,6 @@ _CLEAR_GAIN = 0.96  # more maps cost time, and fit a new device less well than h
 _ENOUGH_HELD_OUT, _MOST_OF_A_POINT = 1200, 12
 
 
-class Trained(NamedTuple):
-    twin_of: Int32s
-    atlas: Atlas
-    spots: Spots
-    weights: Float32s
-    radius: Float64s
-    least_accuracy_m: float
-    steady_share: float
-    lag_s: float
-    expected: Expected | None
-
-
 class _Fold(NamedTuple):
     """Each held-out window twice: as it was, and as another device might have heard it."""
 
@@ -56,9 +44,8 @@ class _Fold(NamedTuple):
     heading_deg: Float32s
 
     def locate(self, weights: Float32s, floor_count: int, *, keep_terms: bool = False) -> Posterior:
-        return posterior(
-            self.atlas, weights, BARE_RADIUS, floor_count, self.means, self.heading_deg, keep_terms=keep_terms
-        )
+        bare = Weights(weights, BARE_RADIUS)
+        return posterior(self.atlas, bare, floor_count, self.means, self.heading_deg, keep_terms=keep_terms)
 
 
 class _Trial(NamedTuple):
@@ -73,11 +60,11 @@ class _Trial(NamedTuple):
     expected: Expected | None = None
 
 
-def train(survey: Survey, spec: WindowSpec, training: Training) -> Trained:
+def train(survey: Survey, spec: WindowSpec, training: Training) -> tuple[RadioMap, Expected | None]:
     rng, windows = np.random.default_rng(training.seed), survey_windows(survey, spec)
     rows = spaced_rows(windows)
-    twin_of = find_twins(windows.take(rows).means(), windows.ap_count)
-    mapper = Mapper.fit(survey.take(rows), merged(windows.take(rows), twin_of), rng)
+    radio_of = find_radios(windows.take(rows).means(), windows.ap_count)
+    mapper = Mapper.fit(survey.take(rows), by_radio(windows.take(rows), radio_of), rng)
     best = _trial(mapper, training, "Validating")
     if best.expected and (in_stances := mapper.with_hidden_stances(rng)):
         rival = _trial(in_stances, training, "Validating two stances")
@@ -87,17 +74,8 @@ def train(survey: Survey, spec: WindowSpec, training: Training) -> Trained:
     atlas.constants[SEARCH_NATS] = best.search_nats
     gap_m = validation.gaps_m(mapper.survey)
     least_accuracy_m = _LEAST_ACCURACY_GAPS * (float(np.median(gap_m)) - _BRIDGED_M) if len(gap_m) else 0.0
-    return Trained(
-        twin_of,
-        atlas,
-        mapper.spots(),
-        best.weights,
-        best.radius,
-        least_accuracy_m,
-        best.steady_share,
-        best.lag_s,
-        best.expected,
-    )
+    calibrated = best.weights, best.radius, least_accuracy_m, best.steady_share, best.lag_s
+    return RadioMap(spec, radio_of, atlas, mapper.fingerprints(), *calibrated), best.expected
 
 
 def _trial(mapper: Mapper, training: Training, label: str) -> _Trial:
@@ -121,10 +99,10 @@ def _trial(mapper: Mapper, training: Training, label: str) -> _Trial:
 
     weights = fit_weights(candidates, group_count)
     regular = validation.regularity(survey)
-    doubt = mapper.hole_ratio(fold_of, rng) ** regular if regular else 1.0
-    # The whole map is surer than one with holes. And a posterior's mean leans towards the middle of the site,
-    # which is a fair price for less jitter only if the tracker will not remove that jitter anyway.
-    weights[: ON_GROUND // TILE] *= (_TRACKED_SHARPNESS if in_packets else 1) / doubt
+    hole_ratio = mapper.hole_ratio(fold_of, rng) ** regular if regular else 1.0
+    # Sharpen the posterior: the whole map has less variance than a fold's. With packets go further: a
+    # wide posterior's mean is biased towards the site's middle, and the tracker removes jitter anyway.
+    weights[: ON_GROUND // TILE] *= (_TRACKED_SHARPNESS if in_packets else 1) / hole_ratio
     truth, widest = survey.take(rows), _located(folds, weights, WIDEST_SEARCH, len(survey.floors))
     for search_nats in _SEARCHES_TRIED:
         probability, xy, spread_m, cues = found = _located(folds, weights, search_nats, len(survey.floors))
@@ -132,7 +110,7 @@ def _trial(mapper: Mapper, training: Training, label: str) -> _Trial:
             break
     errors_m = validation.errors_m(Estimates(probability, xy, spread_m), truth)
     radius = fit_radius(*errors_m, cues, group_count)
-    radius[0] += np.log(doubt)
+    radius[0] += np.log(hole_ratio)
 
     plain = np.concatenate([fold.as_heard for fold in folds])
     estimates, truth = Estimates(probability[plain], xy[plain], spread_m[plain]), survey.take(rows[plain])
@@ -174,5 +152,5 @@ def _fold(atlas: Atlas, windows: Windows, rows: Int64s, rng: np.random.Generator
     rows = np.repeat(rows[np.diff(offsets(mapped[means.ap])[means.indptr]) > 0], 2)
     as_heard, twice = np.arange(len(rows)) % 2 == 0, windows.take(rows)
     means = twice.means()
-    means = validation.roughened(validation.keeping(means, mapped[means.ap]), ~as_heard, rng)
+    means = validation.perturbed(validation.keeping(means, mapped[means.ap]), ~as_heard, rng)
     return _Fold(atlas, rows, as_heard, means, twice.heading_deg[twice.stop - 1])

@@ -56,16 +56,15 @@ class Visits:
             return total @ csr_array((values, means.ap, means.indptr), (len(survey), len(scans.aps)))
 
         heading, level_dbm = np.radians(scans.heading_deg), means.rssi_dbm.astype(np.float64)
+        facing = np.nan_to_num(np.column_stack([np.cos(heading), np.sin(heading)]))
+        time_s = np.where(scans.time_ms == NO_TIME, -1e4 * visit, scans.time_ms / 1000)
         return cls(
             cell=cell[first],
             sector=sector[first],
             xy=total @ survey.xy / windows[:, None],
-            facing=total
-            @ np.nan_to_num(np.column_stack([np.cos(heading), np.sin(heading)]))
-            / windows[:, None],
+            facing=total @ facing / windows[:, None],
             windows=windows,
-            clock_s=np.where(scans.time_ms == NO_TIME, -1e4 * visit, scans.time_ms / 1000)[first]
-            + 1e10 * device[first],
+            clock_s=(time_s + 1e10 * device)[first],
             heard=summed(np.ones(len(level_dbm))),
             level_dbm=summed(level_dbm),
             strength=summed(strength_of(level_dbm)),

@@ -12,9 +12,8 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from radiofix.errors import RadiofixError
-from radiofix.models.dgpr import Dgpr
+from radiofix.models.dgpr import Dgpr, DgprOptions, KernelName
 from radiofix.models.dgpr.moments import Moments
-from radiofix.models.dgpr.options import DgprOptions, KernelName
 from radiofix.models.dgpr.q_fusion import PAIRS
 from radiofix.models.estimator import Training
 from radiofix.models.validation import points

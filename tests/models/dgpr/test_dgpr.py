@@ -29,7 +29,7 @@ def test_the_fusion_beats_the_plain_mean_and_matches_the_best_pair(model, unseen
     windows, truth = unseen
     pairs = model.estimator.predict(Moments.of(windows), np.ones(6, bool)).xy[:, 0] + model.origins[0]
     fused_m = np.linalg.norm(model.estimate(windows).xy[:, 0] - truth, axis=1).mean()
-    assert len(model.estimator.pairs.locators) == 6
+    assert len(model.estimator.pairs.gps) == 6
     assert fused_m < 0.8 * np.linalg.norm(pairs.mean(axis=1) - truth, axis=1).mean()
     assert fused_m < 1.02 * np.linalg.norm(pairs - truth[:, None], axis=2).mean(axis=0).min()
 

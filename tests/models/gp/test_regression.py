@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 from radiofix.models.gp.library import gpytorch
 from radiofix.models.gp.likelihood import fit_kernel
-from radiofix.models.gp.locator import Regions
-from radiofix.models.gp.regression import Basis, Evidence
+from radiofix.models.gp.positions import Regions
+from radiofix.models.gp.regression import Basis, NormalEquations
 
 NAMES = ["se", "periodic", "matern", "rational-quadratic", "exp-sine-squared", "white", "constant"]
 CPU = torch.device("cpu")
@@ -80,7 +80,7 @@ class Reference(gpytorch.models.ExactGP):
 
 def served(kernel, rows, targets, inducing, fold=None):
     fold = np.zeros(len(rows), np.int64) if fold is None else fold
-    return Evidence(Basis(kernel, csr_array(inducing)), csr_array(rows), targets, fold)
+    return NormalEquations(Basis(kernel, csr_array(inducing)), csr_array(rows), targets, fold)
 
 
 @pytest.mark.parametrize("name", NAMES)

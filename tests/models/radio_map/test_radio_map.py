@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 import radiofix
 from radiofix.models.estimator import Training
 from radiofix.models.model import fit_model
-from radiofix.models.radio_map import Auto
+from radiofix.models.radio_map import RadioMap
 from radiofix.offline.baselines import Baselines
 from radiofix.offline.locating import locate_scans
 from radiofix.offline.scoring import score_model
@@ -122,8 +122,8 @@ def test_a_surveyed_spot_is_recognised_by_what_the_map_smooths_away():
         return with_scans(survey, rssi_dbm=survey.scans.rssi_dbm + fading_db[point, survey.scans.ap])
 
     model, again = fit(visit(0)), visit(1)
-    no_spots = model.estimator.spots._replace(floor_spots=np.zeros(2, np.int64))
-    forgetful = replace(model, estimator=replace(model.estimator, spots=no_spots))
+    none = model.estimator.fingerprints._replace(floor_spots=np.zeros(2, np.int64))
+    forgetful = replace(model, estimator=replace(model.estimator, fingerprints=none))
     recalled_m, mapped_m = (score_model(each, again, track=False).mean_error_m for each in (model, forgetful))
     assert recalled_m < 0.7 * mapped_m
 
@@ -207,7 +207,7 @@ def test_a_map_that_would_be_read_out_of_bounds_is_refused(model, name, damage):
     learned = model.estimator.learned()
     learned.tensors[name] = damage(learned.tensors[name])
     with pytest.raises(ValueError, match="radio map"):
-        Auto.restore(learned, model.survey, model.options)
+        RadioMap.restore(learned, model.survey, model.options)
 
 
 @pytest.mark.parametrize(("site", "most_m"), [("library", 2.1), ("library-heading", 1.5)])

@@ -1,4 +1,4 @@
-"""Twins: the several networks of one radio, which are heard together and at the same level.
+"""Virtual APs: the several networks of one signal, which are heard together and at the same level.
 
 Read as one AP they cost one reading's time, at a small loss of accuracy. So only large scans are merged.
 """
@@ -16,15 +16,15 @@ _LEAST_TOGETHER = 0.5  # of the windows that hear either
 _MOST_APART_DB = 2.6  # root mean square
 
 
-def find_twins(means: Means, ap_count: int) -> Int32s:
-    """(APs,) the AP that stands for each: the most often heard of its twins."""
+def find_radios(means: Means, ap_count: int) -> Int32s:
+    """(APs,) the AP that stands for each: the most often heard of its radio's."""
     if np.median(np.diff(means.indptr)) < _LARGE_SCAN:
         return np.arange(ap_count, dtype=np.int32)
     times, by_ap = np.bincount(means.ap, minlength=ap_count), np.argsort(means.ap, kind="stable")
     bounds, window = offsets(times), row_of_each(means.indptr)
-    twin_of = np.full(ap_count, -1, np.int32)
+    radio_of = np.full(ap_count, -1, np.int32)
     for ap in np.argsort(-times, kind="stable").tolist():
-        if twin_of[ap] < 0 and times[ap] >= 3:
+        if radio_of[ap] < 0 and times[ap] >= 3:
             own = by_ap[bounds[ap] : bounds[ap + 1] : 1 + times[ap] // _WINDOWS_COMPARED]
             beside, indptr = ranges(means.indptr[window[own]], means.indptr[window[own] + 1])
             apart_db = means.rssi_dbm[beside] - np.repeat(means.rssi_dbm[own], np.diff(indptr))
@@ -35,12 +35,12 @@ def find_twins(means: Means, ap_count: int) -> Int32s:
             alike = both >= _LEAST_TOGETHER * (times[ap] + times[others] - both)
             # The fewer the windows, the closer the levels must be.
             alike &= squares <= _MOST_APART_DB**2 * together[others] ** 2 / (together[others] + 10)
-            twin_of[others[alike & (twin_of[others] < 0)]] = ap
-        if twin_of[ap] < 0:
-            twin_of[ap] = ap
-    return twin_of
+            radio_of[others[alike & (radio_of[others] < 0)]] = ap
+        if radio_of[ap] < 0:
+            radio_of[ap] = ap
+    return radio_of
 
 
-def merged(windows: Windows, twin_of: Int32s) -> Windows:
-    """Twins become repeated readings of one AP, whose power `Windows.means` averages."""
-    return replace(windows, ap=twin_of[windows.ap], averages_power=True)
+def by_radio(windows: Windows, radio_of: Int32s) -> Windows:
+    """One radio's APs become repeated readings of one, whose power `Windows.means` averages."""
+    return replace(windows, ap=radio_of[windows.ap], averages_power=True)

@@ -1,21 +1,33 @@
-"""Signal levels as the networks and kernels see them. An AP not heard is zero, so rows stay sparse."""
+"""Signal levels as the models compare them. An AP not heard is zero, so rows stay sparse."""
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from radiofix.jit import njit
 from radiofix.signals.arrays import Float32s, row_of_each
 
-_SILENT_DBM = -105.0
+SILENT_DBM = -105.0  # the level that stands for "not heard"
 _LOUD_DBM = -30.0
 _FAINT_DBM = -95.0
 
 
+def strength(rssi_dbm: Float32s) -> Float32s:
+    """dB above silence, and at least 1 for any AP that was heard."""
+    return np.maximum(rssi_dbm - np.float32(SILENT_DBM), np.float32(1))
+
+
+@njit(inline="always")
+def sorensen_similarity(shared: float, total: float) -> float:
+    """1 minus the Sørensen distance of a and b, from Σ min(a, b) and Σ a + Σ b."""
+    return 2 * shared / total
+
+
 def scaled(rssi_dbm: Float32s) -> Float32s:
     """Min-max scaling, with fixed ends so that one stray reading cannot squeeze the rest."""
-    return np.maximum(rssi_dbm - np.float32(_SILENT_DBM), 0) / np.float32(_LOUD_DBM - _SILENT_DBM)
+    return np.maximum(rssi_dbm - np.float32(SILENT_DBM), 0) / np.float32(_LOUD_DBM - SILENT_DBM)
 
 
-def strengths(levels: csr_array, relative: bool) -> csr_array:
+def gp_input(levels: csr_array, relative: bool) -> csr_array:
     """Scaled levels (n, APs) as a GP's input, in which an AP that fades out makes only a small step.
 
     Relative rows have length one, which removes most of the difference between phones. Among a few receivers

@@ -1,4 +1,4 @@
-"""The radio map: for each AP, the chance of hearing it at any place, and its level there if heard."""
+"""For each AP, the chance of hearing it at any place, and its level there if heard."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from radiofix.models.radio_map.field import PATCH_VISITS, Field, Patch
 from radiofix.models.radio_map.visits import Visits
 from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, row_of_each
+from radiofix.signals.survey import apart
 from radiofix.signals.windows import Means
 
 AUDIBLE_CHANCE = 0.04
@@ -23,7 +24,7 @@ _NEAR_VISITS = 12
 
 
 @dataclass(frozen=True)
-class Radio:
+class SignalModel:
     faint_dbm: float  # the level expected of an AP far from anywhere that it was heard
     levels: Field
     hearing: Field
@@ -80,14 +81,12 @@ class Radio:
         maps[2] = np.maximum(self.levels.total - maps[2], self.levels.noise)
         return aps[audible], maps.reshape(3, len(audible), len(facings), len(xy))
 
-    def doubt_db2(self, visits: Visits, rows: Int64s, floor: Int32s, xy: Float64s, xy_floor: Int32s) -> float:
+    def variance(self, visits: Visits, rows: Int64s, floor: Int32s, xy: Float64s, xy_floor: Int32s) -> float:
         """The typical variance of a level at these places, on a map made from these visits."""
-        places = KDTree(np.column_stack([visits.xy[rows], 1e5 * floor[rows]]))
+        places = KDTree(apart(floor[rows], visits.xy[rows]))
         count = range(1, min(_NEAR_VISITS, len(rows)) + 1)
         variances = []
-        for place, near in zip(
-            xy, rows[places.query(np.column_stack([xy, 1e5 * xy_floor]), count)[1]], strict=True
-        ):
+        for place, near in zip(xy, rows[places.query(apart(xy_floor, xy), count)[1]], strict=True):
             known = self.levels.among(visits, near) + np.diag(self.levels.noise_of(visits.windows[near]))
             wanted = self.levels.towards(visits, near, place[None], np.zeros((1, 2)))[:, 0]
             variances.append(self.levels.total - wanted @ np.linalg.solve(known, wanted))

@@ -4,7 +4,6 @@ Each shows a device somewhere between two neighbouring places, with a gain, a se
 and missing APs of its own. Their windows have every length, and some were walked.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,51 +13,41 @@ from scipy.spatial import KDTree
 from radiofix.jit import njit
 from radiofix.models.cnn_gpr.images import Images
 from radiofix.models.gp.examples import binned
-from radiofix.models.gp.levels import scaled
+from radiofix.models.levels import scaled
 from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, offsets
-from radiofix.signals.windows import Means
+from radiofix.signals.survey import FLOORS_APART_M, Survey, apart
+from radiofix.signals.windows import Means, Windows
 
 _SAME_PLACE_M = 0.5
 _NEIGHBOURS = 8
-_FLOORS_APART_M = 1e7
 _REACH = 4.0  # in usual gaps between places
 _GAIN_DB, _FADING_DB, _NOISE_DB = 3.0, 5.0, 2.5
 _MOST_MISSING = 0.3
-_BARELY_BEGUN = 0.05  # the share of windows that may miss nearly every AP, as a track's first packets do
-_HARD_OF_HEARING = 0.2  # the share of devices that lose faint APs
+_SPARSE_SHARE = 0.05  # the share of windows that may miss nearly every AP, as a track's first packets do
+_INSENSITIVE_SHARE = 0.2  # the share of devices that lose faint APs
 
 
-@dataclass(frozen=True)
-class Fingerprints:
-    """n distinct rounds of a survey."""
-
-    means: Means
-    ap_count: int
-    xy: Float64s  # (n, 2)
-    floor: Int32s  # (n,)
-
-
-class Lesson(NamedTuple):
+class Minibatch(NamedTuple):
     images: Images
     xy: Float32s  # (n, 2) where the device was at the newest round
     floor: Int32s  # (n,)
 
 
-class Lessons:
-    def __init__(self, prints: Fingerprints, rows: Int64s, most_rounds: int, walking: float) -> None:
-        """Draws from the fingerprints at `rows`. `walking` is the share of windows that were walked."""
-        self._prints, self._most_rounds, self._walking = prints, most_rounds, walking
-        self.ap_count = prints.ap_count
-        place, self._xy, floor = binned(prints.xy[rows], prints.floor[rows], _SAME_PLACE_M)
-        self._members, self._bounds = rows[np.argsort(place, kind="stable")], offsets(np.bincount(place))
-        points = np.column_stack([self._xy, floor * _FLOORS_APART_M])
+class Augmenter:
+    def __init__(self, rounds: Windows, truth: Survey, most_rounds: int, walking: float) -> None:
+        """Draws from a survey's distinct `rounds`. `walking` is the share of windows that were walked."""
+        self._means, self._truth, self.ap_count = rounds.means(), truth, rounds.ap_count
+        self._most_rounds, self._walking = most_rounds, walking
+        place, self._xy, floor = binned(truth.xy, truth.floor, _SAME_PLACE_M)
+        self._members, self._bounds = np.argsort(place, kind="stable"), offsets(np.bincount(place))
+        points = apart(floor, self._xy)
         distance_m, found = KDTree(points).query(points, range(2, _NEIGHBOURS + 2))
-        near = distance_m < _FLOORS_APART_M / 2
+        near = distance_m < FLOORS_APART_M / 2
         # Blending across a gap in the survey would teach signals that were never there.
         reach_m = _REACH * np.median(distance_m[near[:, 0], 0]) + 2 if near.any() else 0
         self._neighbours = np.where(distance_m <= reach_m, found, np.arange(len(points))[:, None])
 
-    def draw(self, count: int, rng: np.random.Generator) -> Lesson:
+    def draw(self, count: int, rng: np.random.Generator) -> Minibatch:
         # Lengths are even on a log scale, and long windows are mostly full.
         lengths = np.exp(rng.uniform(0, np.log(2.0 * self._most_rounds), count)).astype(np.int64)
         indptr = offsets(np.minimum(lengths, self._most_rounds))
@@ -67,18 +56,11 @@ class Lessons:
         sizes = np.diff(self._bounds)[places]
         ends = self._members[self._bounds[places] + (rng.random(places.shape) * sizes).astype(np.int64)]
         far = rng.uniform(0, 0.5, count)
-        means = self._prints.means
-        bounds, ap, rssi_dbm = _heard(
-            indptr, ends, far, means.indptr, means.ap, means.rssi_dbm, self._prints.ap_count, rng
-        )
-        rounds = csr_array((scaled(rssi_dbm), ap, bounds), (len(ends), self._prints.ap_count))
+        bounds, ap, rssi_dbm = _heard(indptr, ends, far, self._means, self.ap_count, rng)
+        rounds = csr_array((scaled(rssi_dbm), ap, bounds), (len(ends), self.ap_count))
         newest, share = ends[indptr[:-1]], np.column_stack([1 - far, far])
-        xy = (self._prints.xy[newest] * share[..., None]).sum(axis=1)
-        return Lesson(
-            Images(rounds, indptr, np.arange(len(ends))),
-            xy.astype(np.float32),
-            self._prints.floor[newest[:, 0]],
-        )
+        xy = (self._truth.xy[newest] * share[..., None]).sum(axis=1).astype(np.float32)
+        return Minibatch(Images(rounds, indptr, np.arange(len(ends))), xy, self._truth.floor[newest[:, 0]])
 
 
 @njit()
@@ -94,10 +76,8 @@ def _routes(
         for entry in range(indptr[window], indptr[window + 1]):
             places[entry] = here, beside
             if rng.random() < pace[window]:
-                one, two = (
-                    neighbours[here, int(rng.random() * _NEIGHBOURS)],
-                    neighbours[here, int(rng.random() * _NEIGHBOURS)],
-                )
+                one = neighbours[here, int(rng.random() * _NEIGHBOURS)]
+                two = neighbours[here, int(rng.random() * _NEIGHBOURS)]
                 ahead = east * (xy[one, 0] - xy[two, 0]) + north * (xy[one, 1] - xy[two, 1]) > 0
                 here, beside = (one if ahead else two), here
     return places
@@ -105,30 +85,21 @@ def _routes(
 
 @njit()
 def _heard(
-    indptr: Int64s,
-    ends: Int64s,
-    far: Float64s,
-    source: Int64s,
-    source_ap: Int32s,
-    source_dbm: Float32s,
-    ap_count: int,
-    rng: np.random.Generator,
+    indptr: Int64s, ends: Int64s, far: Float64s, means: Means, ap_count: int, rng: np.random.Generator
 ) -> tuple[Int64s, Int32s, Float32s]:
     """Sparse rows, one per round: what the device of each window hears between the fingerprints `ends`."""
+    source, source_ap, source_dbm, _ = means
     room = (source[ends.ravel() + 1] - source[ends.ravel()]).sum()
-    bounds, heard, level = (
-        np.zeros(len(ends) + 1, np.int64),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-    )
+    bounds = np.zeros(len(ends) + 1, np.int64)
+    heard, level = np.empty(room, np.int32), np.empty(room, np.float32)
     weight, total = np.zeros(ap_count), np.zeros(ap_count)
     fading_db, faded_for = np.zeros(ap_count), np.full(ap_count, -1)
     used = 0
     for window in range(len(far)):
         gain_db = _GAIN_DB * rng.standard_normal()
-        missing = rng.random() * (1.0 if rng.random() < _BARELY_BEGUN else _MOST_MISSING)
+        missing = rng.random() * (1.0 if rng.random() < _SPARSE_SHARE else _MOST_MISSING)
         depth_db = _FADING_DB * rng.random()
-        deaf_dbm = rng.uniform(-95.0, -80.0) if rng.random() < _HARD_OF_HEARING else -200.0
+        deaf_dbm = rng.uniform(-95.0, -80.0) if rng.random() < _INSENSITIVE_SHARE else -200.0
         for entry in range(indptr[window], indptr[window + 1]):
             for end in range(2):
                 share = far[window] if end else 1 - far[window]
@@ -143,12 +114,8 @@ def _heard(
                             faded_for[ap] = window
                             gone = rng.random() < missing
                             fading_db[ap] = -np.inf if gone else depth_db * rng.standard_normal()
-                        dbm = (
-                            total[ap] / weight[ap]
-                            + gain_db
-                            + fading_db[ap]
-                            + _NOISE_DB * rng.standard_normal()
-                        )
+                        dbm = total[ap] / weight[ap] + gain_db + fading_db[ap]
+                        dbm += _NOISE_DB * rng.standard_normal()
                         if dbm > deaf_dbm:
                             heard[used], level[used] = ap, dbm
                             used += 1

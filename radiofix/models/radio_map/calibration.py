@@ -19,8 +19,8 @@ USUAL_WEIGHTS = np.array([0.4, 0.8, 1.0, 0.25, 0.45, 0.7, 0.1, 0.7], np.float32)
 USUAL_RADIUS = np.array([0.6, 0.8, 0.2, 0.35, 0.5])
 BARE_RADIUS = np.array([0.0, 1.0] + [0.0] * CUES)  # makes `accuracy_m` the spread itself
 
-# Held-out windows flatter the priors, as they lie where the surveyor went, and sell the neighbours short, as
-# their own fingerprints are gone. Hence the last three bounds.
+# Held-out windows lie where the surveyor went, so they overrate the two priors. Their own fingerprints are
+# left out, so they underrate the neighbours. The last three bounds allow for that.
 _WEIGHT_BOUNDS = [(0.02, 4.0)] * 5 + [(0.15, 0.9), (0.0, 0.4), (0.6, 1.5)]
 # Every sign of doubt widens the circle, even one that the held-out windows seldom show.
 _RADIUS_BOUNDS = [(None, None), (0.6, 1.2), (0.15, 1.0), (0.3, 1.5), (0.4, 2.0)]
@@ -50,11 +50,7 @@ class Candidates(NamedTuple):
         off_m = xy - truth.xy[:, None]
         near = (1 + (off_m**2).sum(axis=-1) / (1.2 * atlas.constants[layout.CELL_M]) ** 2) ** -3
         near = near * (atlas.tile_floor[tile] == truth.floor[:, None]) + 1e-5
-        return cls(
-            terms[rows, slot, :, cell],
-            prior[rows, best],
-            *(each.astype(np.float32) for each in (off_m, near)),
-        )
+        return cls(terms[rows, slot, :, cell], prior[rows, best], off_m.astype("f4"), near.astype("f4"))
 
 
 def fit_weights(folds: list[Candidates], group_count: int) -> Float32s:

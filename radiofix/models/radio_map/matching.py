@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from radiofix.models.levels import sorensen_similarity
 from radiofix.models.radio_map.atlas import CELL_M, Atlas, divides, laid_out
 from radiofix.models.radio_map.posterior import Posterior
-from radiofix.models.radio_map.search import kernel, root_strength
-from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s
+from radiofix.models.radio_map.search import compiled, root_strength
+from radiofix.signals.arrays import Float32s, Int32s, Int64s
 from radiofix.signals.windows import Means
 
 _REACH = 1.3  # times the accuracy
@@ -23,8 +24,10 @@ _FLOOR_VOTE = 5.0  # a floor's odds fall as this power of its best match's dista
 # its rivals, and by its distance from the estimate in accuracies. Fitted on parts held out of real surveys.
 _ODDS, _BY_LEAD, _BY_OFFSET = -7.6, 15.4, -22.0
 
+_Circle = tuple[float, float, float]  # x, y and radius
 
-class Spots(NamedTuple):
+
+class Fingerprints(NamedTuple):
     """s fingerprints, by floor and then by x, with m readings."""
 
     floor_spots: Int64s  # (f + 1,) each floor's range of them
@@ -35,39 +38,26 @@ class Spots(NamedTuple):
     spot_strength: Float32s  # (m,) times the AP's weight
 
     def check(self, ap_count: int, floor_count: int) -> None:
-        """`recall` checks no index, so spots from a file must hold none that points outside an array."""
-        spots, readings = len(self.spot_x), len(self.spot_ap)
-        shapes = [(floor_count + 1,), (spots,), (spots,), (spots + 1,), (readings,), (readings,)]
+        """Matching checks no index, so those from a file must hold none that points outside an array."""
+        count, readings = len(self.spot_x), len(self.spot_ap)
+        shapes = [(floor_count + 1,), (count,), (count,), (count + 1,), (readings,), (readings,)]
         types = ["i8", "f4", "f4", "i8", "i4", "f4"]
         if not (
             laid_out(self, shapes, types)
-            and divides(self.floor_spots, spots)
+            and divides(self.floor_spots, count)
             and divides(self.spot_readings, readings)
             and ((self.spot_ap >= 0) & (self.spot_ap < ap_count) & (self.spot_strength >= 0)).all()
         ):
             raise ValueError("the radio map's fingerprints do not fit its survey")
 
 
-def recall(spots: Spots, atlas: Atlas, means: Means, found: Posterior) -> None:
+@compiled
+def match_fingerprints(fingerprints: Fingerprints, atlas: Atlas, means: Means, found: Posterior) -> None:
     """Amends the floors' probabilities and the positions in `found`."""
-    work = np.zeros(len(atlas.ap_weight), np.float32), np.empty((_MOST_COMPARED, 3), np.float32)
-    cell_m, votes = atlas.constants[CELL_M], np.empty(len(spots.floor_spots) - 1)
-    _recall(spots, atlas.ap_weight, cell_m, means, *found[:3], *work, votes)
-
-
-@kernel
-def _recall(
-    spots: Spots,
-    ap_weight: Float32s,
-    cell_m: float,
-    means: Means,
-    chances: Float32s,
-    xy: Float32s,
-    accuracy_m: Float32s,
-    strength: Float32s,  # (APs,) all zeros between windows
-    near: Float32s,
-    votes: Float64s,
-) -> None:
+    chances, xy, accuracy_m = found.floor_probability, found.xy, found.accuracy_m
+    ap_weight, cell_m = atlas.ap_weight, atlas.constants[CELL_M]
+    strength = np.zeros(len(ap_weight), np.float32)  # all zeros between windows
+    near, votes = np.empty((_MOST_COMPARED, 3), np.float32), np.empty(chances.shape[1])
     for row in range(len(chances)):
         own = np.float32(0)
         for reading in range(means.indptr[row], means.indptr[row + 1]):
@@ -80,7 +70,7 @@ def _recall(
             if chances[row, floor] < _LEAST_FLOOR_CHANCE:
                 continue
             x, y, radius_m = xy[row, floor, 0], xy[row, floor, 1], accuracy_m[row, floor]
-            count = _compare(spots, floor, x, y, _REACH * radius_m, strength, own, near)
+            count = _compare(fingerprints, floor, (x, y, _REACH * radius_m), strength, own, near)
             if count:
                 best, chance = _recognise(near, count, x, y, radius_m, cell_m)
                 xy[row, floor, 0] += chance * (near[best, 0] - x)
@@ -98,42 +88,40 @@ def _recall(
             strength[means.ap[reading]] = 0
 
 
-@kernel
+@compiled
 def _compare(
-    spots: Spots,
+    prints: Fingerprints,
     floor: int,
-    x: float,
-    y: float,
-    reach_m: float,
+    circle: _Circle,
     strength: Float32s,
     own: float,
     near: Float32s,
 ) -> int:
-    """Fills `near` with the x, y and Sørensen distance of spots in reach. Returns how many."""
-    first, last = spots.floor_spots[floor], spots.floor_spots[floor + 1]
-    first += np.searchsorted(spots.spot_x[first:last], x - reach_m)
+    """Fills `near` with the x, y and Sørensen distance of those in the circle. Returns how many."""
+    x, y, reach_m = circle
+    first, last = prints.floor_spots[floor], prints.floor_spots[floor + 1]
+    first += np.searchsorted(prints.spot_x[first:last], x - reach_m)
     inside, spot = 0, first
-    while spot < last and spots.spot_x[spot] <= x + reach_m:
-        inside += (spots.spot_x[spot] - x) ** 2 + (spots.spot_y[spot] - y) ** 2 < reach_m**2
+    while spot < last and prints.spot_x[spot] <= x + reach_m:
+        inside += (prints.spot_x[spot] - x) ** 2 + (prints.spot_y[spot] - y) ** 2 < reach_m**2
         spot += 1
     last, one_in, seen, count = spot, 1 + inside // len(near), 0, 0
     for spot in range(first, last):
-        if (spots.spot_x[spot] - x) ** 2 + (spots.spot_y[spot] - y) ** 2 < reach_m**2:
+        if (prints.spot_x[spot] - x) ** 2 + (prints.spot_y[spot] - y) ** 2 < reach_m**2:
             seen += 1
             if seen % one_in == 0 and count < len(near):
                 shared, both = np.float32(0), own
-                for each in range(
-                    np.uint64(spots.spot_readings[spot]), np.uint64(spots.spot_readings[spot + 1])
-                ):
-                    shared += min(spots.spot_strength[each], strength[np.uint32(spots.spot_ap[each])])
-                    both += spots.spot_strength[each]
-                near[count, 0], near[count, 1] = spots.spot_x[spot], spots.spot_y[spot]
-                near[count, 2] = 1 + _LEAST_DISTANCE - 2 * shared / both
+                bounds = prints.spot_readings
+                for each in range(np.uint64(bounds[spot]), np.uint64(bounds[spot + 1])):
+                    shared += min(prints.spot_strength[each], strength[np.uint32(prints.spot_ap[each])])
+                    both += prints.spot_strength[each]
+                near[count, 0], near[count, 1] = prints.spot_x[spot], prints.spot_y[spot]
+                near[count, 2] = 1 + _LEAST_DISTANCE - sorensen_similarity(shared, both)
                 count += 1
     return count
 
 
-@kernel
+@compiled
 def _recognise(
     near: Float32s, count: int, x: float, y: float, accuracy_m: float, cell_m: float
 ) -> tuple[int, float]:
