@@ -186,6 +186,23 @@ class Redis(Server):
         return "eady to accept connections" in self.log.read_text()  # after loading, on any listener
 
 
+class Sentinel(Redis):
+    """One Sentinel that watches `primary` under the name `site`, and decides alone, and soon."""
+
+    def __init__(self, primary: Redis, *lines: str) -> None:
+        super().__init__()
+        watch = (f"monitor site {HOST} {primary.port} 1", "down-after-milliseconds site 1000")
+        config = [f"sentinel {line}" for line in (*watch, "failover-timeout site 3000")]
+        (self.folder / "sentinel.conf").write_text("\n".join([*config, *lines]))
+        self.url = f"redis+sentinel://{HOST}:{self.port}/site"
+
+    def command(self) -> list[str]:
+        return [self._program, "sentinel.conf", "--sentinel", "--bind", HOST, "--port", str(self.port)]
+
+    def is_ready(self) -> bool:
+        return "+monitor" in self.log.read_text()
+
+
 class Kafka(Server):
     """One KRaft node, with a plain listener at `address`.
 

@@ -25,8 +25,9 @@ def test_a_redis_that_is_down():
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
-        (f"redis+sentinel://:{SECRET}@127.0.0.1/main", "Sentinel"),
-        (f"redis+cluster://:{SECRET}@127.0.0.1", "Cluster"),
+        (f"redis+sentinel://:{SECRET}@127.0.0.1", "/NAME"),
+        (f"redis+cluster://:{SECRET}@127.0.0.1", "PREFIX='{radiofix}'"),
+        (f"redis://:{SECRET}@127.0.0.1,127.0.0.2", "redis.cluster://"),
         (f"redis://:{SECRET}/x@127.0.0.1:6379", "%2F"),
         (f"redis://me:12#{SECRET}@127.0.0.1", "%23"),
         (f"{SECRET}@127.0.0.1:6379", "must be redis://"),
@@ -41,7 +42,7 @@ def test_a_wrong_redis_url_is_refused_without_its_password(url, cause):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (("--cluster-enabled", "yes", "--cluster-port", free_port), "Redis Cluster is not supported"),
+        (("--cluster-enabled", "yes", "--cluster-port", free_port), "hash tag"),
         (("--replicaof", "127.0.0.1", free_port), "replica"),
         (("--requirepass", SECRET), "refused the login"),
     ],
