@@ -7,6 +7,8 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Self
 
+from radiofix.errors import RadiofixError
+
 
 def _setting(default: str, meaning: str, *, secret: bool = False) -> str:
     return field(default=default, repr=not secret, metadata={"help": meaning, "secret": secret})
@@ -23,19 +25,47 @@ class Settings:
     kafka_ca: str = _setting("", "PEM file of the CA that signed the brokers' certificates.")
     kafka_cert: str = _setting("", "PEM file of the client certificate.")
     kafka_key: str = _setting("", "PEM file of the client certificate's key.")
-    kafka_mechanism: str = _setting("PLAIN", "SASL mechanism: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512.")
+    kafka_mechanism: str = _setting(
+        "PLAIN", "SASL mechanism: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER."
+    )
     kafka_username: str = _setting("", "SASL user.")
     kafka_password: str = _setting(
         "", "SASL password. Prefer the variable: others can see flags.", secret=True
+    )
+    kafka_token_url: str = _setting(
+        "",
+        "OAuth token endpoint, for OAUTHBEARER. The SASL user and password are the client's id and secret.",
+    )
+    kafka_scope: str = _setting("", "OAuth scope to ask for.")
+    kafka_extensions: str = _setting("", "SASL extensions for OAUTHBEARER, as name=value[,name=value].")
+    schema_registry: str = _setting(
+        "", "Schema Registry, as http[s]://[user:password@]host[:port].", secret=True
     )
     group: str = _setting("radiofix", "Consumer group of the workers that share one topic and model.")
     scans_topic: str = _setting("rssi.scans", "Topic of scans, keyed by device.")
     reports_topic: str = _setting("rssi.reports", "Topic of receivers' reports.")
     events_topic: str = _setting("radiofix.events", "Topic of enter, exit and lost events.")
     rejects_topic: str = _setting("radiofix.rejects", "Topic of refused messages.")
-    fixes_topic: str = _setting("", "Topic that carries every fix, for history. Off unless named.")
-    redis: str = _setting("redis://127.0.0.1:6379", "Redis URL: redis://, rediss:// or unix://.", secret=True)
+    fixes_topic: str = _setting("", "Topic that carries every fix. Off unless named.")
+    moves_topic: str = _setting(
+        "", "Topic of moves, for history. Unless named, the events topic with .moves added."
+    )
+    record: str = _setting("registered", "Whose moves go to history: registered, all or none.")
+    redis: str = _setting(
+        "redis://127.0.0.1:6379", "Redis URL: redis://, rediss://, unix:// or redis+sentinel://.", secret=True
+    )
     redis_prefix: str = _setting("radiofix", "Prefix of every Redis key.")
+
+    def __post_init__(self) -> None:
+        if self.record not in ("registered", "all", "none"):
+            raise RadiofixError(
+                f"{variable('record')} is {self.record!r}, but must be registered, all or none."
+            )
+
+    @property
+    def moves(self) -> str:
+        """The topic of moves. Sites with their own events topics never share one."""
+        return self.moves_topic or f"{self.events_topic}.moves"
 
     @classmethod
     def from_environment(cls, **overrides: str) -> Self:

@@ -7,6 +7,8 @@ browser. With tokens, a request is judged by its bearer token alone, which no ot
 import hmac
 import ipaddress
 import json
+import re
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,31 +43,42 @@ class Access:
     read_token: str = field(default="", repr=False)  # allows GET and HEAD
     write_token: str = field(default="", repr=False)  # allows everything
     public: tuple[str, ...] = ("/healthz",)  # routes, as they were added, that hold nothing to protect
+    # Read tokens that see only devices of some types, which are casefolded.
+    limited_tokens: Mapping[str, frozenset[str]] = field(default_factory=dict, repr=False)
+    # What to set, for a user who listens beyond loopback with no token.
+    token_advice: str = f"{variable('write_token')}, or {variable('read_token')} for reading"
 
     def __post_init__(self) -> None:
-        for token in filter(None, (self.read_token, self.write_token)):
+        tokens = [*filter(None, (self.read_token, self.write_token)), *self.limited_tokens]
+        for token in tokens:
             if len(token) < SHORTEST_TOKEN or not all("!" <= letter <= "~" for letter in token):
                 raise RadiofixError(
                     f"A token needs {SHORTEST_TOKEN} or more ASCII characters and no spaces; {_MAKE_ONE}."
                 )
-        if self.read_token and self.read_token == self.write_token:
-            raise RadiofixError("The read token and the write token must differ.")
+        if len(set(tokens)) < len(tokens):
+            raise RadiofixError("Tokens with different rights must differ.")
 
     @property
     def needs_token(self) -> bool:
-        return bool(self.read_token or self.write_token)
+        return bool(self.read_token or self.write_token or self.limited_tokens)
 
-    def listening(self, app: web.Application, host: str, port: int) -> AbstractAsyncContextManager[str]:
+    def listening(
+        self, app: web.Application, host: str, port: int, *, reuse_port: bool = False
+    ) -> AbstractAsyncContextManager[str]:
         """Serves `app`, which must use `middleware`, and yields its URL."""
         if not (is_loopback(host) or self.needs_token):
             raise RadiofixError(
                 f"Listening on {host or 'every address'} opens this server to other machines, so it needs a "
-                f"token. Set {variable('write_token')}, or {variable('read_token')} for reading; {_MAKE_ONE}."
+                f"token. Set {self.token_advice}; {_MAKE_ONE}."
             )
-        return listening(app, host, [port])
+        return listening(app, host, [port], reuse_port=reuse_port)
 
     def may_write(self, request: web.Request) -> bool:
         return not self.needs_token or _bears(request, self.write_token)
+
+    def permitted_types(self, request: web.Request) -> frozenset[str] | None:
+        """The types of device that the request may learn of. None for all."""
+        return next((types for token, types in self.limited_tokens.items() if _bears(request, token)), None)
 
     @property
     def middleware(self) -> Middleware:
@@ -90,11 +103,25 @@ class Access:
     def _check_token(self, request: web.Request) -> None:
         if _bears(request, self.write_token):
             return
-        if not _bears(request, self.read_token):
+        if not any(_bears(request, token) for token in (self.read_token, *self.limited_tokens)):
             message = "Send a valid token, as `Authorization: Bearer TOKEN`."
             raise refusal(web.HTTPUnauthorized, message, headers={"WWW-Authenticate": "Bearer"})
         if request.method not in ("GET", "HEAD"):
             raise refusal(web.HTTPForbidden, "A read token changes nothing. Send the write token.")
+
+
+def parse_limited_tokens(text: str) -> dict[str, frozenset[str]]:
+    """`TOKEN:pump,bed; TOKEN:wheelchair`, with semicolons or line breaks between tokens."""
+    tokens = {}
+    for entry in filter(str.strip, re.split(r"[;\n]", text)):
+        token, _, listed = map(str.strip, entry.partition(":"))
+        types = frozenset(" ".join(each.casefold().split()) for each in listed.split(",")) - {""}
+        if not types or token in tokens:
+            raise RadiofixError(
+                f"Write {variable('limited_tokens')} as TOKEN:type,type;TOKEN:type, with each token once."
+            )
+        tokens[token] = types
+    return tokens
 
 
 def _bears(request: web.Request, token: str) -> bool:

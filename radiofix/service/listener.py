@@ -1,13 +1,13 @@
 """Serving an aiohttp application on a port, within limits that no client can stretch."""
 
 import asyncio
-import errno
 import logging
 import resource
 import socket
 import traceback
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -26,10 +26,11 @@ log = logging.getLogger(__name__)
 class _Connection(web.RequestHandler):
     """`others` holds the listener's connections, the one that has been silent longest first."""
 
-    def __init__(self, server: web.Server, others: dict["_Connection", None], most: int) -> None:
-        # No access log: paths hold device ids.
-        loop = asyncio.get_running_loop()
-        super().__init__(server, loop=loop, access_log=None, keepalive_timeout=_IDLE_S, max_headers=64)
+    def __init__(
+        self, server: web.Server, others: dict["_Connection", None], most: int, **options: Any
+    ) -> None:
+        options |= {"access_log": None, "keepalive_timeout": _IDLE_S, "max_headers": 64}  # paths hold ids
+        super().__init__(server, loop=asyncio.get_running_loop(), **options)
         self._others, self._most = others, most
         self._stall: asyncio.TimerHandle | None = None
 
@@ -83,7 +84,12 @@ class _Connection(web.RequestHandler):
 
 @asynccontextmanager
 async def listening(
-    app: web.Application, host: str, ports: Sequence[int], flags: str = "--host or --port"
+    app: web.Application,
+    host: str,
+    ports: Sequence[int],
+    flags: str = "--host or --port",
+    *,
+    reuse_port: bool = False,
 ) -> AsyncIterator[str]:
     """Takes the first of `ports` that is free, or any for 0, and yields the URL."""
     runner = web.AppRunner(app, shutdown_timeout=10)
@@ -91,10 +97,17 @@ async def listening(
     server, most = runner.server, _room_for_connections()
     assert server is not None
     connections: dict[_Connection, None] = {}
+    connect = partial(_Connection, server, connections, most, **app._handler_args or {})
+    bind = partial(
+        asyncio.get_running_loop().create_server, connect, host, backlog=1024, reuse_port=reuse_port
+    )
     try:
-        with closing(
-            await _bind(lambda: _Connection(server, connections, most), host, ports, flags)
-        ) as bound:
+        try:
+            bound = await _first_free(bind, ports)
+        except OSError as error:
+            cause = "no such host" if isinstance(error, socket.gaierror) else error.strerror
+            raise RadiofixError(f"Cannot listen on {host}:{ports[-1]} ({cause}). Try {flags}.") from None
+        with closing(bound):
             shown = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
             yield f"http://{f'[{shown}]' if ':' in shown else shown}:{bound.sockets[0].getsockname()[1]}"
     finally:
@@ -104,17 +117,13 @@ async def listening(
                 stalled.abort()
 
 
-async def _bind(
-    connect: Callable[[], _Connection], host: str, ports: Sequence[int], flags: str
+async def _first_free(
+    bind: Callable[[int], Awaitable[asyncio.Server]], ports: Sequence[int]
 ) -> asyncio.Server:
-    port, *further = ports
-    try:
-        return await asyncio.get_running_loop().create_server(connect, host, port, backlog=1024)
-    except OSError as error:
-        if further and error.errno == errno.EADDRINUSE:
-            return await _bind(connect, host, further, flags)
-        cause = "no such host" if isinstance(error, socket.gaierror) else error.strerror
-        raise RadiofixError(f"Cannot listen on {host}:{port} ({cause}). Try {flags}.") from None
+    for port in ports[:-1]:
+        with suppress(OSError):
+            return await bind(port)
+    return await bind(ports[-1])
 
 
 def _room_for_connections() -> int:
