@@ -1,6 +1,7 @@
 """Whether a service can do its job, and retrying while it cannot. Each outage is logged once."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -20,7 +21,7 @@ Result = TypeVar("Result")
 class Status:
     def __init__(self) -> None:
         # What is wrong with each dependency, by the task that found it: reading may work while sending fails.
-        self._troubles: dict[str, dict[str, str]] = {dependency: {} for dependency in DEPENDENCIES}
+        self._troubles: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self.working = False  # in the group, with the state of its partitions loaded
 
     def is_up(self, dependency: str) -> bool:
