@@ -1,1 +1,1 @@
-"""The site file: floors, plans, zones, device names and APs."""
+"""The site file and the files that it names: floors, plans, zones, the device register and APs."""

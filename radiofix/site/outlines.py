@@ -1,6 +1,9 @@
-"""Zone outlines: GeoJSON, or corners typed into the site file, as valid polygons in a floor's metres."""
+"""Outlines of zones and walkable ground, from GeoJSON or typed corners, as valid polygons in metres."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,57 +13,168 @@ import shapely
 from shapely.geometry import shape
 
 from radiofix.errors import RadiofixError
+from radiofix.signals.arrays import Float64s
+from radiofix.site.mistakes import error_context
 from radiofix.site.placement import Placement
-from radiofix.site.schema import error_context
+from radiofix.site.schema import read_text
 
 Outline: TypeAlias = shapely.Polygon | shapely.MultiPolygon
 
-# An outline narrower than this is in degrees: no zone in metres is so small, and no building so large.
-_DEGREES_UNDER = 0.05
+# An outline narrower than this is in degrees: no zone in metres is so small. So is one this near `earth`.
+_DEGREES_UNDER, _DEGREES_NEAR = 0.05, 0.2
+# Corners farther than this from x = 0, y = 0 are on a map grid; sooner in a file that names its grid.
+_LOCAL_M, _LOCAL_DESPITE_CRS_M = 100_000, 5_000
+_WEB_MERCATOR = re.compile(r"\b(3857|3785|900913|102100)$")
+_WEB_MERCATOR_RADIUS_M = 6_378_137.0
 _AREAS = ("Polygon", "MultiPolygon")
 
 
-def read_geojson(path: Path, earth: Placement | None) -> Iterator[tuple[str, Outline]]:
-    """Each named area of a GeoJSON file. Points, lines and unnamed areas are skipped."""
-    with error_context(path):
-        document = msgspec.json.decode(path.read_text(encoding="utf-8-sig"))
-        features = document.get("features", [document]) if isinstance(document, dict) else document
-        found = False
-        for number, feature in enumerate(msgspec.convert(features, list[_Feature]), 1):
-            properties = {key.strip().lower(): value for key, value in (feature.properties or {}).items()}
-            name = "" if properties.get("name") is None else str(properties["name"]).strip()
-            if name and feature.geometry and feature.geometry.get("type") in _AREAS:
-                with error_context(f"feature {number} ({name})"):
-                    yield name, parse_outline(feature.geometry, earth)
-                found = True
-        if not found:
-            raise RadiofixError("no feature is a Polygon or MultiPolygon with a `name` among its properties")
+@dataclass(frozen=True)
+class Frame:
+    """What is known of the coordinates that a floor's outlines should be in."""
+
+    earth: Placement | None = None
+    local: bool = False  # x = 0, y = 0 is on the site. A survey on a map grid, such as UTM, has it far away.
 
 
 class _Feature(msgspec.Struct):
+    type: str = ""
     geometry: dict[str, Any] | None = None
-    properties: dict[str, Any] | None = None
+    properties: dict[str, Any] | tuple[()] | None = None  # PHP writes an empty object as []
 
 
-def parse_outline(drawn: Any, earth: Placement | None) -> Outline:
+def read_zones(path: Path, frame: Frame) -> list[tuple[str, Outline]]:
+    """Each named area of a GeoJSON file. Points, lines and unnamed areas are skipped."""
+    with error_context(path):
+        if not (zones := list(_areas(path, frame, named_only=True))):
+            raise RadiofixError("no feature is a Polygon or MultiPolygon with a `name` among its properties")
+        return zones
+
+
+def read_ground(path: Path, frame: Frame) -> Outline:
+    """All the areas of a GeoJSON file, named or not, as one."""
+    with error_context(path):
+        if not (areas := [area for _, area in _areas(path, frame, named_only=False)]):
+            raise RadiofixError("no feature is a Polygon or MultiPolygon")
+        return shapely.union_all(areas)
+
+
+def parse_outline(drawn: Any, frame: Frame, crs: str = "") -> Outline:
     """From a GeoJSON geometry or a list of corners, in metres or (longitude first) in degrees."""
     geometry = drawn if isinstance(drawn, dict) else {"type": "Polygon", "coordinates": [drawn]}
-    if geometry.get("type") not in _AREAS:
-        raise RadiofixError("a zone is a list of [x, y] corners, or a GeoJSON Polygon or MultiPolygon")
+    if not (areas := list(_area_geometries(geometry))):
+        raise RadiofixError("an outline is a list of [x, y] corners, or a GeoJSON Polygon or MultiPolygon")
+    parts = [_valid(part) for area in areas for part in _polygons(area)]
+    return _in_metres(reduce(shapely.union, parts), frame, crs)
+
+
+def _areas(path: Path, frame: Frame, named_only: bool) -> Iterator[tuple[str, Outline]]:
+    try:
+        document = msgspec.json.decode(read_text(path))
+    except msgspec.DecodeError as error:
+        raise RadiofixError(f"this is not GeoJSON ({error}); export the drawing as GeoJSON") from None
+    for number, (feature, crs) in enumerate(_features(document, ""), 1):
+        with error_context(f"feature {number}"):
+            typed = msgspec.convert(feature, _Feature)
+            geometry = typed.geometry if typed.type not in (*_AREAS, "GeometryCollection") else feature
+            if not any(_area_geometries(geometry)):
+                continue
+            name = _name(typed.properties or {}) if named_only else ""
+        if name or not named_only:
+            with error_context(f"feature {number} ({name})" if name else f"feature {number}"):
+                yield name, parse_outline(geometry, frame, crs)
+
+
+def _features(member: Any, crs: str) -> Iterator[tuple[Any, str]]:
+    """Each feature, however collections are nested, with the name of the coordinate system over it."""
+    match member:
+        case {"crs": {"properties": {"name": named} | {"code": named} | {"href": named}} | str(named)}:
+            crs = str(named)
+    match member:
+        case list(features) | {"features": list(features)}:
+            for feature in features:
+                yield from _features(feature, crs)
+        case _:
+            yield member, crs
+
+
+def _area_geometries(geometry: Any) -> Iterator[dict[str, Any]]:
+    match geometry:
+        case {"type": "Polygon" | "MultiPolygon"}:
+            yield geometry
+        case {"type": "GeometryCollection", "geometries": list(members)}:
+            for member in members:
+                yield from _area_geometries(member)
+
+
+def _name(properties: dict[str, Any]) -> str:
+    name = {key.strip().lower(): value for key, value in properties.items()}.get("name")
+    if isinstance(name, dict):  # by language, as in IMDF
+        english = (text for language, text in name.items() if language.lower().split("-")[0] == "en")
+        name = next(filter(None, (*english, *name.values())), None)
+    if isinstance(name, float) and name.is_integer():
+        name = int(name)
+    if type(name) not in (str, int, float, type(None)):
+        raise RadiofixError("its `name` must be text")
+    return "" if name is None else str(name).strip()
+
+
+def _polygons(geometry: dict[str, Any]) -> list[shapely.Polygon]:
     try:
         with np.errstate(invalid="ignore"):
             area = shapely.force_2d(shape(geometry))
-    except (ValueError, TypeError, LookupError, OverflowError, shapely.errors.ShapelyError):
+    except (ValueError, TypeError, LookupError, OverflowError, AttributeError, shapely.errors.ShapelyError):
         raise RadiofixError("an outline needs three or more corners, each [x, y] in numbers") from None
-    if area.is_empty or not area.is_valid:
-        cause = "it has no corners" if area.is_empty else shapely.is_valid_reason(area)
-        raise RadiofixError(f"the outline is not a polygon ({cause}); list its corners in order around it")
+    if area.is_empty:
+        raise RadiofixError("the outline is not a polygon (it has no corners)")
+    if not np.all(np.abs(shapely.get_coordinates(area)) <= 1e9):
+        raise RadiofixError("the outline is not a polygon (a corner is not a number, or is too large)")
+    return [part for part in shapely.get_parts(area) if not part.is_empty]
 
-    left, bottom, right, top = area.bounds
-    if max(right - left, top - bottom) >= _DEGREES_UNDER:
-        return area
-    if earth is None:
+
+def _valid(polygon: shapely.Polygon) -> Outline:
+    """CAD exports have rings that touch themselves, and spikes. Mending those leaves the area as it was."""
+    if polygon.is_valid:
+        return polygon
+    mended = polygon.buffer(0)
+    if mended.is_valid and mended.area and np.isclose(mended.area, polygon.area, rtol=1e-3, atol=0):
+        return mended
+    cause = shapely.is_valid_reason(polygon)
+    raise RadiofixError(f"the outline is not a polygon ({cause}); list its corners in order around it")
+
+
+def _in_metres(area: Outline, frame: Frame, crs: str) -> Outline:
+    corners = np.reshape(area.bounds, (2, 2))
+    if frame.local and np.abs(corners).max() > (_LOCAL_DESPITE_CRS_M if crs else _LOCAL_M):
+        if not (frame.earth and _WEB_MERCATOR.search(crs)):
+            raise RadiofixError(
+                f"the corners are {np.abs(corners).max() / 1000:,.0f} km from the floor, in "
+                f"{crs or 'some map grid'}: export them in WGS 84 degrees (EPSG:4326) and give the floor "
+                "an `earth`, or draw them in its metres"
+            )
+        return _from_degrees(shapely.transform(area, _web_mercator_to_degrees), frame.earth)
+    is_tiny = np.ptp(corners, axis=0).max() < _DEGREES_UNDER
+    if frame.earth and (is_tiny or _degrees_off(area, frame.earth) < _DEGREES_NEAR):
+        return _from_degrees(area, frame.earth)
+    if is_tiny:
         raise RadiofixError("the corners look like degrees: give the floor an `earth`, or draw it in metres")
-    if max(abs(bottom - earth.frame.lat), abs((left - earth.frame.lon + 180) % 360 - 180)) > 1:
+    return area
+
+
+def _from_degrees(area: Outline, earth: Placement) -> Outline:
+    if _degrees_off(area, earth) > 1:
         raise RadiofixError("the corners are degrees far from the floor's `earth`; longitude comes first")
-    return shapely.transform(area, lambda lon_lat: earth.to_metres(lon_lat[:, 1], lon_lat[:, 0]))
+    placed = shapely.transform(area, lambda lon_lat: earth.to_metres(lon_lat[:, 1], lon_lat[:, 0]))
+    return reduce(shapely.union, map(_valid, shapely.get_parts(placed)))  # rounding can make edges cross
+
+
+def _degrees_off(area: Outline, earth: Placement) -> float:
+    lon, lat = np.reshape(area.bounds, (2, 2)).T
+    if np.abs(lon).max() > 360:
+        return np.inf
+    return float(np.abs([lat - earth.frame.lat, (lon - earth.frame.lon + 180) % 360 - 180]).max())
+
+
+def _web_mercator_to_degrees(xy: Float64s) -> Float64s:
+    x, y = xy.T / _WEB_MERCATOR_RADIUS_M
+    return np.degrees(np.column_stack([x, np.arctan(np.sinh(y))]))

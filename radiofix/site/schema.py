@@ -2,30 +2,32 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from radiofix.errors import RadiofixError
-from radiofix.signals.ids import MAX_ID_BYTES, device_id, too_long
+from radiofix.signals.ids import MAX_ID_BYTES, too_long
+from radiofix.site.mistakes import QuotingError
 
 VERSION = 1
 
 Metres = Annotated[float, Meta(ge=-1e9, le=1e9)]  # the bounds keep out TOML's inf and nan
 Length = Annotated[float, Meta(gt=0, le=1e6)]
+Degrees = Annotated[float, Meta(ge=-360, le=360)]
 Name = str | int
+Uses: TypeAlias = Callable[[Path], object]  # is told of each file before it is opened
 Entry = TypeVar("Entry", bound=Struct)
 
 
 class EarthEntry(Struct, frozen=True):
     lat: Annotated[float, Meta(gt=-90, lt=90)]
     lon: Annotated[float, Meta(ge=-180, le=180)]
-    bearing: Annotated[float, Meta(ge=-360, le=360)] = 0.0
+    bearing: Degrees = 0.0
 
 
 class BuildingEntry(Struct, frozen=True):
@@ -39,10 +41,13 @@ class FloorEntry(Struct, frozen=True):
     width_m: Length | None = None
     metres_per_pixel: Length | None = None
     origin_px: tuple[Metres, Metres] | None = None
+    turn: Degrees = 0.0
     y: Literal["up", "down"] = "up"
     earth: dict[str, Any] | None = None
     zones_file: str | None = None
     zones: dict[str, Any] = {}
+    walkable_file: str | None = None
+    walkable: Any = None
 
 
 class ApEntry(Struct, frozen=True):
@@ -53,28 +58,26 @@ class ApEntry(Struct, frozen=True):
     z: Metres | None = None
 
 
+class DeviceEntry(Struct, frozen=True):
+    name: Name = ""
+    type: Name = ""
+
+
+class ReferenceTagEntry(Struct, frozen=True):
+    x: Metres
+    y: Metres
+    floor: Name | None = None
+
+
 class SiteEntry(Struct, frozen=True):
     version: int
     name: Name = ""
+    devices_file: str | None = None
     buildings: dict[str, Any] = {}
     floors: dict[str, Any] = {}
     devices: dict[str, Any] = {}
     aps: dict[str, Any] = {}
-
-
-@contextmanager
-def error_context(place: object) -> Iterator[None]:
-    """Puts the place in front of any error raised inside."""
-    try:
-        yield
-    except (RadiofixError, msgspec.MsgspecError) as error:
-        raise RadiofixError(f"{place}: {str(error).replace('`$.', '`')}") from None
-    except UnicodeDecodeError:
-        raise RadiofixError(f"{place}: this is not UTF-8 text; save it as UTF-8") from None
-    except RecursionError:
-        raise RadiofixError(f"{place}: brackets are nested too deeply") from None
-    except OSError as error:
-        raise RadiofixError(f"{place}: {error.strerror}") from None
+    reference_tags: dict[str, Any] = {}
 
 
 def validate(table: Any, schema: type[Entry]) -> Entry:
@@ -83,66 +86,89 @@ def validate(table: Any, schema: type[Entry]) -> Entry:
     if not isinstance(table, dict):
         raise RadiofixError(f"expected a table with keys among {', '.join(known)}")
     for key in table:
-        if key not in known:
-            guess = get_close_matches(key.lower(), known, n=1)
-            advice = f"did you mean `{guess[0]}`?" if guess else f"use {', '.join(known)}"
-            raise RadiofixError(f"unknown key `{key}`; {advice}")
+        if key in known:
+            continue
+        refuse_misplaced(key)
+        if guess := get_close_matches(key.lower(), known, n=1):
+            raise RadiofixError(f"unknown key `{key}`; did you mean `{guess[0]}`?")
+        # It may be a device's line, under the wrong header.
+        raise QuotingError(f"unknown key, not one of {', '.join(known)}", f"`{key[:80]}`")
     return msgspec.convert(table, schema, strict=False)
 
 
-def parse_site(path: Path) -> SiteEntry:
-    with error_context(path):
-        table = _parse_toml(path.read_text(encoding="utf-8-sig"))
-        if "version" not in table:
-            raise RadiofixError(f"start the file with the line `version = {VERSION}`")
-        if (version := str(table["version"])) != str(VERSION):
-            raise RadiofixError(f"this radiofix reads site files of version {VERSION}, not {version}")
-        return validate(table, SiteEntry)
+def refuse_misplaced(key: str) -> None:
+    """TOML gives a line that is added at the end of a file to the file's last table."""
+    if key == "devices_file":
+        raise RadiofixError("move `devices_file` to the top of the file, above the first [table]")
+
+
+def read_text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig")
+
+
+def parse_site(text: str) -> SiteEntry:
+    table = _parse_toml(text)
+    if "version" not in table:
+        raise RadiofixError(f"start the file with the line `version = {VERSION}`")
+    if (version := str(table["version"])) != str(VERSION):
+        raise RadiofixError(f"this radiofix reads site files of version {VERSION}, not {version}")
+    return validate(table, SiteEntry)
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        number = re.search(r"at line (\d+)", str(error))
+        problem, _, place = str(error).removesuffix(")").rpartition(" (")
+        number = re.search(r"line (\d+)", place)
         line = text.split("\n")[int(number[1]) - 1 if number else -1]
+        advice = "; an id with colons or spaces needs quotes" if "after a key" in problem else ""
+        if problem == "Cannot overwrite a value" and (twins := lines_of(text, line.partition("=")[0])):
+            advice = f"; its key is on lines {' and '.join(map(str, twins[:9]))}"
         # Escaped, since curly quotes and no-break spaces look just like the right ones.
-        advice = "; an id with colons or spaces needs quotes" if "after a key" in str(error) else ""
-        raise RadiofixError(f"not valid TOML: {error}: {line[:120]!a}{advice}") from None
+        raise QuotingError(f"not valid TOML {place}", f"{problem}: {line[:120]!a}{advice}") from None
+    except ValueError:
+        raise RadiofixError("a number has thousands of digits") from None
+
+
+def lines_of(text: str, key: str) -> list[int]:
+    """The numbers of the lines that seem to set a key. tomllib does not tell."""
+    bare = re.escape(key.strip().strip("\"'"))
+    sets = re.compile(rf"""(?:^|[\s{{,.])(["']?){bare}\1\s*[=\]]""")
+    lines = enumerate(text.split("\n"), 1)
+    return [number for number, line in lines if not line.lstrip().startswith("#") and sets.search(line)]
+
+
+def canonical_key(spelling: str, canonical: Callable[[str], str]) -> str:
+    refuse_misplaced(spelling)
+    if not (key := canonical(spelling)) or too_long(key):
+        raise QuotingError(f"a key must be 1 to {MAX_ID_BYTES} bytes long", f"`{spelling[:40]}`")
+    return key
 
 
 def canonical_keys(table: Mapping[str, Any], canonical: Callable[[str], str]) -> dict[str, Any]:
     """The same table under canonical keys, none of them empty, too long or given twice."""
     entries: dict[str, Any] = {}
     for spelling, entry in table.items():
-        key = canonical(spelling)
-        if not key or too_long(key):
-            raise RadiofixError(f"`{spelling[:40]}` must be 1 to {MAX_ID_BYTES} bytes long")
-        if key in entries:
+        if (key := canonical_key(spelling, canonical)) in entries:
             raise RadiofixError(f"`{key}` is listed twice, the second time as `{spelling}`")
         entries[key] = entry
     return entries
 
 
-def device_names(site: SiteEntry) -> dict[str, str]:
-    """Canonical device id to name."""
-    with error_context("[devices]"):
-        names = {}
-        for device, name in canonical_keys(site.devices, device_id).items():
-            if type(name) not in (str, int) or not str(name).strip():
-                raise RadiofixError(f'write the line for `{device}` as "id" = "name", with both in quotes')
-            if _is_mac(str(name)) and not _is_mac(device):
-                raise RadiofixError(f'the id comes first: "{name}" = "{device}"')
-            names[device] = str(name).strip()
-        return names
+def resolve(folder: Path, typed: str, uses: Uses) -> Path:
+    """The file that a path in the site file means."""
+    if not typed.isprintable():  # TOML reads the \n of "plans\new.png" as a line break
+        raise RadiofixError(f"write the path {typed!r} with / between folders")
+    uses(path := folder / typed.strip().replace("\\", "/"))
+    return path
 
 
-def _is_mac(text: str) -> bool:
-    return device_id(text).count(":") == 5
+def unwatched(_: Path) -> None:
+    """The `Uses` of a reading that nobody follows."""
 
 
 def read_names(path: Path) -> dict[str, str]:
-    """Only the device names of a site file."""
-    site = parse_site(path)
-    with error_context(path):
-        return device_names(site)
+    from radiofix.site.register import read_register
+
+    return read_register(path).names

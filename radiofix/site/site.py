@@ -1,33 +1,44 @@
-"""A site: its floors and plans, zones, device names and APs. `Site()` is a site with no file."""
+"""A site: its floors and plans, zones, devices and APs. `Site()` is a site with no file."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import shapely
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.geo import GeoFrame
-from radiofix.signals.ids import ap_id
+from radiofix.signals.ids import ap_id, device_id
 from radiofix.signals.survey import DEFAULT_FLOOR
-from radiofix.site.outlines import Outline, parse_outline, read_geojson
+from radiofix.site.mistakes import QuotingError, error_context, quoting
+from radiofix.site.outlines import Frame, Outline, parse_outline, read_ground, read_zones
 from radiofix.site.placement import Placement
+from radiofix.site.register import build_register
 from radiofix.site.schema import (
     ApEntry,
     BuildingEntry,
     EarthEntry,
     FloorEntry,
+    Name,
+    ReferenceTagEntry,
+    SiteEntry,
+    Uses,
     canonical_keys,
-    device_names,
-    error_context,
     parse_site,
+    read_text,
+    resolve,
+    unwatched,
     validate,
 )
+from radiofix.site.watch import Watched
 
 PLAN_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".svg")
+_INSIDE_SHARE = 0.9  # of a zone's area: a room that is drawn a little over its ward's edge is still in it
+_LOCAL_ORIGIN_PX = 50_000  # an origin farther than this from a plan is that of a map grid
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Plan:
     width_m: float | None
     metres_per_pixel: float | None
     origin_px: tuple[float, float] | None  # from the top left; None: the left corner that y runs from
+    turn_deg: float = 0.0  # of the image, clockwise about the origin
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Floor:
     plan: Plan | None = None
     y_down: bool = False  # on the plan
     earth: Placement | None = None
+    walkable: Outline | None = None  # where a device can be: valid, in the floor's metres
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,7 @@ class Zone:
     name: str  # unique on its floor
     floor: str
     polygon: Outline  # valid, in the floor's metres
+    within: tuple[str, ...] = field(default=(), compare=False)  # the zones around it, smallest first
 
 
 @dataclass(frozen=True)
@@ -67,40 +81,73 @@ class Ap:
 
 
 @dataclass(frozen=True)
+class ReferenceTag:
+    """A device that stays at a known place."""
+
+    device: str
+    floor: str
+    xy: tuple[float, float]
+
+
+@dataclass(frozen=True)
 class Site:
+    """Devices and APs are keyed by their canonical ids. `Register` says what the device fields hold."""
+
     name: str = ""
     floors: Mapping[str, Floor] = field(default_factory=dict)  # by label, in the file's order
     zones: tuple[Zone, ...] = ()
-    names: Mapping[str, str] = field(default_factory=dict)  # by canonical device id
-    aps: Mapping[str, Ap] = field(default_factory=dict)  # by canonical AP id
+    names: Mapping[str, str] = field(default_factory=dict)
+    aps: Mapping[str, Ap] = field(default_factory=dict)
+    types: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    reference_tags: Mapping[str, ReferenceTag] = field(default_factory=dict)
+
+    def details(self, device: str) -> dict[str, str]:
+        """What the user's own columns of the register say about a device."""
+        return {header: cells[device] for header, cells in self.columns.items() if cells.get(device)}
 
 
-def read_site(path: str | Path | None) -> Site:
-    """The site in a site file; for None, the empty site. Paths in the file are relative to it."""
+def read_site(path: str | Path | None, uses: Uses = unwatched) -> Site:
+    """The site in a site file; for None, the empty site."""
     if path is None:
         return Site()
-    path = Path(path)
-    entry = parse_site(path)
     with error_context(path):
-        buildings = {}
-        for key, table in canonical_keys(entry.buildings, str.strip).items():
-            with error_context(f"building {key}"):
-                buildings[key] = validate(table, BuildingEntry)
-        floors: dict[str, Floor] = {}
-        zones: list[Zone] = []
-        for label, table in canonical_keys(entry.floors, str.strip).items():
-            with error_context(f"floor {label}"):
-                floor = validate(table, FloorEntry)
-                floors[label] = _floor(label, floor, buildings, path.parent)
-                zones += _zones(floors[label], floor, path.parent)
-        for key in buildings.keys() - {label.rpartition("/")[0] for label in floors}:
-            raise RadiofixError(f'building {key} has no floor; label its floors like [floors."{key}/1"]')
-        with error_context("[aps]"):
-            aps = {ap: _ap(ap, table, floors) for ap, table in canonical_keys(entry.aps, ap_id).items()}
-        return Site(str(entry.name), floors, tuple(zones), device_names(entry), aps)
+        text = read_text(Path(path))
+        return build_site(parse_site(text), text, Path(path).parent, uses)
 
 
-def _floor(label: str, entry: FloorEntry, buildings: Mapping[str, BuildingEntry], folder: Path) -> Floor:
+def watch_site(path: Path | None) -> Watched[Site]:
+    return Watched(path, read_site)
+
+
+def build_site(entry: SiteEntry, text: str, folder: Path, uses: Uses = unwatched) -> Site:
+    """Paths in `entry` are relative to `folder`. `text` is what it was parsed from, for line numbers."""
+    buildings = {}
+    for key, table in canonical_keys(entry.buildings, str.strip).items():
+        with error_context(f"building {key}"):
+            buildings[key] = validate(table, BuildingEntry)
+    floors: dict[str, Floor] = {}
+    zones: list[Zone] = []
+    for label, table in canonical_keys(entry.floors, str.strip).items():
+        with error_context(f"floor {label}"):
+            floors[label], found = _floor(label, validate(table, FloorEntry), buildings, folder, uses)
+            zones += found
+    for key in buildings.keys() - {label.rpartition("/")[0] for label in floors}:
+        raise RadiofixError(f'building {key} has no floor; label its floors like [floors."{key}/1"]')
+    with error_context("[aps]"):
+        aps = {ap: _ap(ap, table, floors) for ap, table in canonical_keys(entry.aps, ap_id).items()}
+    with quoting("[reference_tags] has a mistake"):
+        tags = {
+            device: _reference_tag(device, table, floors)
+            for device, table in canonical_keys(entry.reference_tags, device_id).items()
+        }
+    names, types, columns = build_register(entry, text, folder, uses)
+    return Site(str(entry.name), floors, tuple(zones), names, aps, types, columns, tags)
+
+
+def _floor(
+    label: str, entry: FloorEntry, buildings: Mapping[str, BuildingEntry], folder: Path, uses: Uses
+) -> tuple[Floor, list[Zone]]:
     key, _, level = label.rpartition("/")
     building = buildings.get(key, BuildingEntry())
     y_down = entry.y == "down"
@@ -109,31 +156,72 @@ def _floor(label: str, entry: FloorEntry, buildings: Mapping[str, BuildingEntry]
         with error_context("earth"):
             place = validate(table, EarthEntry)
         earth = Placement(GeoFrame(place.lat, place.lon), place.bearing, y_down)
+    plan = _plan(entry, folder, uses)
+    origin_on_plan = plan and max(map(abs, plan.origin_px or [0])) < _LOCAL_ORIGIN_PX
+    frame = Frame(earth, local=bool(earth or origin_on_plan))
     name = level if entry.name is None else str(entry.name)
-    return Floor(label, name, str(building.name or key), _plan(entry, folder), y_down, earth)
+    walkable = _walkable(entry, frame, folder, uses)
+    floor = Floor(label, name, str(building.name or key), plan, y_down, earth, walkable)
+    return floor, _nested(label, _zone_outlines(entry, frame, folder, uses))
 
 
-def _plan(entry: FloorEntry, folder: Path) -> Plan | None:
+def _plan(entry: FloorEntry, folder: Path, uses: Uses) -> Plan | None:
     if entry.plan is None:
         return None
-    image = _resolve(folder, entry.plan)
+    image = resolve(folder, entry.plan, uses)
     if image.suffix.lower() not in PLAN_SUFFIXES:
-        raise RadiofixError(f"the plan `{entry.plan}` must be an image: {', '.join(PLAN_SUFFIXES)}")
+        raise RadiofixError(
+            f"the plan `{entry.plan}` must be an image: {', '.join(PLAN_SUFFIXES)}. "
+            "`radiofix site edit` makes one from a PDF"
+        )
     if (entry.width_m is None) == (entry.metres_per_pixel is None):
         raise RadiofixError("give the plan one scale: `width_m` (of the whole image) or `metres_per_pixel`")
-    return Plan(image, entry.width_m, entry.metres_per_pixel, entry.origin_px)
+    return Plan(image, entry.width_m, entry.metres_per_pixel, entry.origin_px, entry.turn)
 
 
-def _zones(floor: Floor, entry: FloorEntry, folder: Path) -> list[Zone]:
+def _walkable(entry: FloorEntry, frame: Frame, folder: Path, uses: Uses) -> Outline | None:
+    parts = []
+    if entry.walkable is not None:
+        with error_context("walkable"):
+            parts.append(parse_outline(entry.walkable, frame))
+    if entry.walkable_file is not None:
+        parts.append(read_ground(resolve(folder, entry.walkable_file, uses), frame))
+    return reduce(shapely.union, parts) if parts else None
+
+
+def _zone_outlines(entry: FloorEntry, frame: Frame, folder: Path, uses: Uses) -> dict[str, Outline]:
     """Outlines that share a name, such as a floor's several lifts, are one zone."""
     parts: defaultdict[str, list[Outline]] = defaultdict(list)
     for name, drawn in canonical_keys(entry.zones, str.strip).items():
+        if isinstance(drawn, str) or (isinstance(drawn, dict) and "name" in drawn and len(drawn) <= 2):
+            raise QuotingError("a line among its zones has no corners; is a header missing above it?", name)
         with error_context(f"zone {name}"):
-            parts[name].append(parse_outline(drawn, floor.earth))
+            parts[name].append(parse_outline(drawn, frame))
     if entry.zones_file is not None:
-        for name, area in read_geojson(_resolve(folder, entry.zones_file), floor.earth):
+        for name, area in read_zones(resolve(folder, entry.zones_file, uses), frame):
             parts[name].append(area)
-    return [Zone(name, floor.label, reduce(shapely.union, areas)) for name, areas in parts.items()]
+    return {name: reduce(shapely.union, areas) for name, areas in parts.items()}
+
+
+def _nested(floor: str, outlines: Mapping[str, Outline]) -> list[Zone]:
+    """A floor's zones, each with the names of those that it lies inside."""
+    names, polygons = list(outlines), np.array(list(outlines.values()), object)
+    area = shapely.area(polygons)
+    inner, outer = shapely.STRtree(polygons).query(polygons)
+    boxes = shapely.bounds(polygons)
+    shared_box = np.minimum(boxes[inner, 2:], boxes[outer, 2:]) - np.maximum(
+        boxes[inner, :2], boxes[outer, :2]
+    )
+    enough = _INSIDE_SHARE * area[inner]
+    possible = (inner != outer) & (area[outer] >= area[inner]) & (shared_box.prod(axis=1) >= enough)
+    inner, outer, enough = inner[possible], outer[possible], enough[possible]
+    inside = shapely.area(shapely.intersection(polygons[inner], polygons[outer])) >= enough
+    within: list[list[str]] = [[] for _ in names]
+    for room, ward in sorted(zip(inner[inside], outer[inside], strict=True), key=lambda pair: area[pair[1]]):
+        within[room].append(names[ward])
+    return [
+        Zone(name, floor, outlines[name], tuple(around)) for name, around in zip(names, within, strict=True)
+    ]
 
 
 def _ap(ap: str, table: Any, floors: Mapping[str, Floor]) -> Ap:
@@ -142,15 +230,20 @@ def _ap(ap: str, table: Any, floors: Mapping[str, Floor]) -> Ap:
         if (entry.x is None) != (entry.y is None):
             raise RadiofixError("give both `x` and `y`, or neither")
         xy = None if entry.x is None or entry.y is None else (entry.x, entry.y)
-        floor = None if entry.floor is None else str(entry.floor).strip()
-        if floor is None and xy and len(floors) <= 1:
-            floor = next(iter(floors), DEFAULT_FLOOR)
-        if floors and floor not in floors and (xy or floor is not None):
-            raise RadiofixError(f"`floor` must be one of {', '.join(floors)}")
+        floor = _floor_label(entry.floor, list(floors)) if xy or entry.floor is not None else None
         return Ap(ap, str(entry.name or ap).strip(), floor, xy, entry.z)
 
 
-def _resolve(folder: Path, typed: str) -> Path:
-    if not typed.isprintable():  # TOML reads the \n of "plans\new.png" as a line break
-        raise RadiofixError(f"write the path {typed!r} with / between folders")
-    return folder / typed.strip().replace("\\", "/")
+def _reference_tag(device: str, table: Any, floors: Mapping[str, Floor]) -> ReferenceTag:
+    with error_context(device):
+        entry = validate(table, ReferenceTagEntry)
+        return ReferenceTag(device, _floor_label(entry.floor, list(floors)), (entry.x, entry.y))
+
+
+def _floor_label(typed: Name | None, labels: Sequence[str]) -> str:
+    """It may be left out on a site with one floor."""
+    if typed is None and len(labels) <= 1:
+        return labels[0] if labels else DEFAULT_FLOOR
+    if typed is None or (labels and str(typed).strip() not in labels):
+        raise RadiofixError(f"`floor` must be one of {', '.join(labels)}")
+    return str(typed).strip()

@@ -4,13 +4,14 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.geo import GeoFrame
 from radiofix.site.placement import Placement
-from radiofix.site.site import Site, read_site
+from radiofix.site.site import ReferenceTag, Site, read_site
 
 SITE = """version = 1
 name = "Hôpital"
@@ -89,7 +90,14 @@ def test_as_saved_on_windows(read):
         (", [20, 12], [0, 12]", "", "zone ward: .*three or more corners"),
         ("[20, 0]", "[nan, 0]", "zone ward: the outline is not a polygon"),
         ("zones = {", 'zones_file = "none.json"\nzones = {', "none.json: No such file"),
-        ("123456789012", "aabbccddee01", r"\[devices\]: `aa:bb:cc:dd:ee:01` is listed twice"),
+        ("123456789012", "aabbccddee01", "`aa:bb:cc:dd:ee:01` is listed twice, on line 14 and line 15"),
+        ("123456789012", "AA-BB-CC-DD-EE-01", "its key is on lines 14 and 15"),
+        ("123456789012 = 7", 'devices_file = "a.csv"', "move `devices_file` to the top"),
+        ("123456789012 = 7", 'bed = { name = "Bed", kind = "bed" }', "bed: unknown key"),
+        ("width_m = 80", "width_m = " + "8" * 5000, "thousands of digits"),
+        ("width_m = 80", "width_m = 80\nwalkable = [[0, 0], [1, 1]]", "walkable: .*three or more corners"),
+        ("[aps]", "[reference_tags]\nr = { x = 1 }\n[aps]", "reference_tags.*r: .*`y`"),
+        ("[aps]", "[reference_tags]\nr = { x = 1, y = 1, floor = 2 }\n[aps]", "must be one of east/3"),
         ("123456789012", "aabb.ccdd.ee02", "with both in quotes"),
         ("123456789012 = 7", 'bed = "AABBCCDDEE02"', "the id comes first"),
         ("AA-BB-CC-DD-EE-01", "aa:bb:cc:dd:ee:01", "line 14.*needs quotes"),
@@ -124,6 +132,52 @@ def test_zones_in_degrees_need_a_placed_floor(read):
         read(placed, feature("a", [corner[::-1] for corner in corners]))
 
 
+def test_reference_tags_are_pinned_and_registered(read):
+    site = read(
+        SITE + '[reference_tags]\nAABBCCDDEE01 = { x = 1, y = 2 }\nwall = { floor = "east/3", x = 3, y = 4 }'
+    )
+    assert site.reference_tags == {
+        "aa:bb:cc:dd:ee:01": ReferenceTag("aa:bb:cc:dd:ee:01", "east/3", (1, 2)),
+        "wall": ReferenceTag("wall", "east/3", (3, 4)),
+    }
+    assert (site.names["aa:bb:cc:dd:ee:01"], site.names["wall"]) == ("pump 12", "wall")
+
+
+def test_walkable_ground_is_every_area_typed_or_in_its_file(read):
+    hole, apart = [[1, 1], [2, 1], [2, 2], [1, 2]], [[x + 10, y] for x, y in SQUARE]
+    text = 'version = 1\n[floors.2]\n[floors.1]\nwalkable_file = "zones.geojson"\n'
+    site = read(
+        text + "walkable = [[4, 0], [10, 0], [10, 1], [4, 1]]",
+        feature(None, SQUARE, hole),
+        feature([], apart),
+    )
+    assert (site.floors["1"].walkable.geom_type, site.floors["1"].walkable.area) == ("Polygon", 37)
+    assert (site.floors["2"].walkable, site.zones) == (None, ())
+    with pytest.raises(RadiofixError, match=r"zones\.geojson: no feature is a Polygon"):
+        read(text, feature("door", 1, 2, kind="Point"))
+
+
+def test_a_zone_knows_the_zones_around_it(read):
+    boxes = {
+        "wing": (0, 0, 50, 20),
+        "ward": (0, 0, 20, 10),
+        "room": (16, 0, 20.2, 4),  # drawn a little over the ward's edge
+        "bed": (17, 1, 18, 3),
+        "doorway": (19, 5, 21, 6),  # half in the ward
+        "car park": (50, 0, 90, 20),
+    }
+    site = read(
+        'version = 1\nfloors.1.zones_file = "zones.geojson"\nfloors.2.zones.all = [[0, 0], [99, 0], [0, 99]]',
+        *(feature(name, shapely.box(*box).exterior.coords[:]) for name, box in boxes.items()),
+    )
+    assert {zone.name: zone.within for zone in site.zones if zone.within} == {
+        "ward": ("wing",),
+        "room": ("ward", "wing"),
+        "bed": ("room", "ward", "wing"),
+        "doorway": ("wing",),
+    }
+
+
 @pytest.mark.parametrize(
     ("bearing", "y_down", "east_north"),
     [(0, False, (3, 4)), (0, True, (3, -4)), (90, False, (4, -3)), (90, True, (-4, -3))],
@@ -146,8 +200,8 @@ VALUES = st.recursive(
         )
     ),
 )
-KEYS = ["floors", "aps.a", "devices.a", "floors.1"]
-KEYS += [f"floors.1.{key}" for key in ("zones.a", "earth", "zones_file", "plan")]
+KEYS = ["floors", "aps.a", "devices.a", "floors.1", "devices_file", "reference_tags.a"]
+KEYS += [f"floors.1.{key}" for key in ("zones.a", "earth", "zones_file", "plan", "walkable")]
 
 
 def toml(value):
