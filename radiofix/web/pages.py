@@ -1,5 +1,9 @@
-"""What the live map and the survey page share: their files, the site's description and its plans."""
+"""What the map, the survey page and the editor share: their files, the site's description and its plans."""
 
+import asyncio
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +14,8 @@ from aiohttp import web
 from radiofix.errors import RadiofixError
 from radiofix.service.access import Access, refusal
 from radiofix.service.clock import now_ms
-from radiofix.site.site import Floor, Site, Zone
+from radiofix.site.outlines import Outline
+from radiofix.site.site import Floor, Plan, Site, Zone
 
 STATIC = Path(__file__).parent / "static"
 PUBLIC = ("/", "/static", "/healthz", "/openapi.json")  # the same bytes on every site
@@ -34,44 +39,73 @@ def json_answer(content: Any) -> web.Response:
     return web.Response(body=body, content_type="application/json")
 
 
-def map_application(site: Site, access: Access, page: str) -> web.Application:
+def page_application(access: Access, page: str) -> web.Application:
     """A guarded application that shows `page` at its root."""
-    plans = {label: floor.plan.image for label, floor in site.floors.items() if floor.plan}
-    for label, image in plans.items():
-        if not image.is_file():
-            raise RadiofixError(f"The plan of floor {label} is missing: there is no file {image}.")
-    described = {"name": site.name, "floors": [_floor(site, floor) for floor in site.floors.values()]}
 
     async def index(_: web.Request) -> web.FileResponse:
         return web.FileResponse(STATIC / page)
-
-    async def describe(request: web.Request) -> web.Response:
-        return json_answer(described | {"may_write": access.may_write(request), "now": now_ms()})
-
-    async def plan(request: web.Request) -> web.FileResponse:
-        if (image := plans.get(request.query.get("floor", ""))) is None:
-            raise refusal(web.HTTPNotFound, "That floor has no plan.")
-        return web.FileResponse(image)
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
 
     app = web.Application(middlewares=[access.middleware])
     app.on_response_prepare.append(add_headers)
-    app.add_routes([web.get("/", index), web.get("/map/site", describe), web.get("/map/plan", plan)])
+    app.router.add_get("/", index)
     app.router.add_static("/static", STATIC)
     return app
 
 
+def map_application(site: Site | Callable[[], Site], access: Access, page: str) -> web.Application:
+    """A `page_application` that also describes the site, as `site()` gives it at each request."""
+    routes = _SiteRoutes(site if callable(site) else lambda: site, access)
+    app = page_application(access, page)
+    app.add_routes([web.get("/map/site", routes.description), web.get("/map/plan", routes.plan)])
+    return app
+
+
+class _SiteRoutes:
+    def __init__(self, site: Callable[[], Site], access: Access) -> None:
+        for label, floor in site().floors.items():
+            if floor.plan and not floor.plan.image.is_file():
+                raise RadiofixError(
+                    f"The plan of floor {label} is missing: there is no file {floor.plan.image}."
+                )
+        self._site, self._access = site, access
+        self._describing = asyncio.Lock()
+        self._described: Site | None = None
+        self._description: dict[str, Any] = {}
+        self._revision = ""
+
+    async def description(self, request: web.Request) -> web.Response:
+        """Open pages ask every few seconds. One that names the current `revision` is spared the rest."""
+        async with self._describing:
+            if (site := self._site()) is not self._described:
+                self._description = await asyncio.to_thread(describe_site, site)
+                self._revision = hashlib.sha256(msgspec.json.encode(self._description)).hexdigest()[:16]
+                self._described = site
+        answer = {"revision": self._revision, "may_write": self._access.may_write(request), "now": now_ms()}
+        is_known = request.query.get("revision") == self._revision
+        return json_answer(answer if is_known else answer | self._description)
+
+    async def plan(self, request: web.Request) -> web.FileResponse:
+        floor = self._site().floors.get(request.query.get("floor", ""))
+        if floor is None or floor.plan is None:
+            raise refusal(web.HTTPNotFound, "That floor has no plan.")
+        return web.FileResponse(floor.plan.image)
+
+
+def describe_site(site: Site) -> dict[str, Any]:
+    """What the pages draw. It says nothing of devices, so every token may see it."""
+    return {"name": site.name, "floors": [_floor(site, floor) for floor in site.floors.values()]}
+
+
 def _floor(site: Site, floor: Floor) -> dict[str, Any]:
-    plan = floor.plan
     return {
         "label": floor.label,
         "name": floor.name,
         "building": floor.building,
         "y_down": floor.y_down,
-        "plan": plan
-        and {"width_m": plan.width_m, "metres_per_pixel": plan.metres_per_pixel, "origin_px": plan.origin_px},
+        "plan": floor.plan and _plan(floor.plan),
         "zones": [_zone(zone) for zone in site.zones if zone.floor == floor.label],
         "aps": [
             {"id": ap.id, "name": ap.name, "x": ap.xy[0], "y": ap.xy[1]}
@@ -81,13 +115,31 @@ def _floor(site: Site, floor: Floor) -> dict[str, Any]:
     }
 
 
+def _plan(plan: Plan) -> dict[str, Any]:
+    version = ""
+    with suppress(OSError):
+        version = f"{plan.image.stat().st_size}-{plan.image.stat().st_mtime_ns}"
+    return {
+        "image": version,  # a page loads the image again when this changes
+        "width_m": plan.width_m,
+        "metres_per_pixel": plan.metres_per_pixel,
+        "origin_px": plan.origin_px,
+    }
+
+
 def _zone(zone: Zone) -> dict[str, Any]:
-    parts = shapely.get_parts(zone.polygon)
-    largest = max(parts, key=lambda part: part.area)
+    largest = max(shapely.get_parts(zone.polygon), key=lambda part: part.area)
     centre = largest.centroid if largest.contains(largest.centroid) else largest.representative_point()
     return {
         "name": zone.name,
-        "rings": [shapely.get_coordinates(ring).round(2).tolist() for ring in shapely.get_rings(parts)],
+        "rings": _rings(zone.polygon),
         "centre": [centre.x, centre.y],
         "width_m": largest.bounds[2] - largest.bounds[0],
+        "area_m2": zone.polygon.area,
     }
+
+
+def _rings(outline: Outline) -> list[Any]:
+    """Edges and holes alike, to be filled by the even-odd rule."""
+    rings = shapely.get_rings(shapely.get_parts(outline))
+    return [shapely.get_coordinates(ring).round(2).tolist() for ring in rings]
