@@ -58,6 +58,7 @@ def train(
         **options,
     )
     click.echo(f"Saved {kind} model {model.id} to {out}")
+    click.echo(f"A fix is made from up to {model.window.span_ms / 1000:g} s of a device's readings.")
     if model.rough:
         click.echo(
             "This is a rough model: it stands on AP positions where no survey reaches. Survey to improve it."

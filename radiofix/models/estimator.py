@@ -3,6 +3,7 @@
 Another package adds one by naming its class in the entry point group `radiofix.models`.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Protocol, Self
@@ -11,6 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from radiofix.errors import RadiofixError
 from radiofix.progress import Progress, no_progress
 from radiofix.signals.arrays import Float32s, Int64s
 from radiofix.signals.survey import Survey
@@ -58,6 +60,12 @@ class Training:
     seed: int = 0
     device: str = "cpu"  # torch's name for it
     progress: Progress = no_progress
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"cpu|cuda(:[0-9]+)?", self.device):
+            raise RadiofixError(f"Cannot train on {self.device!r}. The device is cpu, cuda or cuda:N.")
+        if self.seed < 0:
+            raise RadiofixError(f"The seed is {self.seed}. Give one that is 0 or more.")
 
 
 @dataclass(frozen=True)

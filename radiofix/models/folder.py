@@ -125,10 +125,10 @@ def from_files(files: Mapping[str, bytes], origin: str) -> Model:
         estimator = estimator_type(manifest.kind).restore(learned, centred(survey, origins), options)
     except (ValueError, KeyError, msgspec.DecodeError, pl.exceptions.PolarsError) as error:
         raise RadiofixError(f"The model in {origin} is damaged: {error}. Copy or train it again.") from error
-    model = Model(
-        manifest.id, manifest.kind, options, manifest.seed, survey, origins, estimator, manifest.expected
+    model = Model(manifest.kind, options, manifest.seed, survey, origins, estimator, manifest.expected)
+    return replace(
+        model, synthetic=manifest.synthetic, extra_error_m=manifest.extra_error_m, saved_id=manifest.id
     )
-    return replace(model, synthetic=manifest.synthetic, extra_error_m=manifest.extra_error_m)
 
 
 def _survey_table(survey: Survey) -> pl.DataFrame:

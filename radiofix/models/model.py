@@ -26,7 +26,6 @@ Kind = str | type[Estimator]  # a model's name, or its class
 
 @dataclass(frozen=True, repr=False)
 class Model:
-    id: str  # eight hex digits that follow from what was learned
     kind: str
     options: Options
     seed: int
@@ -36,6 +35,20 @@ class Model:
     expected: Expected | None
     synthetic: int = 0  # how many of the survey's last scans were worked out from AP positions
     extra_error_m: float = 0.0  # what those scans cannot know, added in quadrature to every accuracy
+    saved_id: str = ""  # a model from a folder keeps the id that it was published under
+
+    @cached_property
+    def id(self) -> str:
+        """Eight hex digits that follow from everything on which its answers depend."""
+        if self.saved_id:
+            return self.saved_id
+        survey, scans, learned = self.survey, self.survey.scans, self.estimator.learned()
+        described = [self.kind, self.options, self.aps, self.floors, self.frame, self.extra_error_m]
+        digest = hashlib.sha256(msgspec.json.encode([*described, self.synthetic, learned.settings]))
+        heard = scans.time_ms, scans.heading_deg, scans.indptr, scans.ap, scans.rssi_dbm
+        for array in (survey.xy, survey.floor, scans.device.astype(str), *heard, *learned.tensors.values()):
+            digest.update(np.asarray(array).tobytes())
+        return digest.hexdigest()[:8]
 
     @property
     def rough(self) -> bool:
@@ -82,14 +95,14 @@ def fit_model(survey: Survey, kind: Kind, options: Options | Mapping[str, Any], 
     checked = options if isinstance(options, Options) else parse_options(kind, options)
     survey = _trainable(survey)
     origins = _origins(survey)
-    estimator, expected = estimator_type(kind).fit(centred(survey, origins), checked, training)
-
-    name, learned = kind_name(kind), estimator.learned()
-    described = [name, checked, survey.scans.aps, survey.floors, learned.settings]
-    digest = hashlib.sha256(msgspec.json.encode(described))
-    for array in (survey.xy, survey.scans.ap, survey.scans.rssi_dbm, *learned.tensors.values()):
-        digest.update(np.asarray(array).tobytes())
-    return Model(digest.hexdigest()[:8], name, checked, training.seed, survey, origins, estimator, expected)
+    try:
+        estimator, expected = estimator_type(kind).fit(centred(survey, origins), checked, training)
+    except ModuleNotFoundError as error:
+        raise RadiofixError(
+            f"Training the {kind_name(kind)} model needs {error.name}, which is not installed. "
+            "Install radiofix whole (`make setup`), or use `--model radio-map`."
+        ) from error
+    return Model(kind_name(kind), checked, training.seed, survey, origins, estimator, expected)
 
 
 def parse_options(kind: Kind, given: Mapping[str, Any]) -> Options:

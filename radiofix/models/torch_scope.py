@@ -23,11 +23,9 @@ def seeded(training: Training) -> Iterator[torch.device]:
 
 
 def _device(name: str) -> torch.device:
-    kind, _, number = name.partition(":")
+    number = name.partition(":")[2]
     if name == "cpu":
         return torch.device("cpu")
-    if kind != "cuda" or (number and not number.isdecimal()):
-        raise RadiofixError(f"Cannot train on {name!r}. The device is cpu, cuda or cuda:N.")
     if int(number or 0) >= torch.cuda.device_count():
         raise RadiofixError(
             f"Cannot train on {name}: torch finds {torch.cuda.device_count()} CUDA devices. Train on cpu."

@@ -121,7 +121,7 @@ class Windows:
 def device_windows(scans: Scans, ap_count: int, spec: WindowSpec, truth: Survey | None = None) -> Windows:
     """The window ending at each scan, in the scans' order, as the engine would have built it live.
 
-    Scans with no time stand alone. With `truth`, no window spans two floors or a jump in position.
+    Scans with no time stand alone. With `truth`, no window spans two floors, two stays or a jump.
     """
     numbers: dict[str, int] = {}
     device = np.array([numbers.setdefault(name, len(numbers)) for name in scans.device], np.int64)
@@ -132,6 +132,7 @@ def device_windows(scans: Scans, ap_count: int, spec: WindowSpec, truth: Survey 
     if truth is not None:
         moved_m = np.linalg.norm(np.diff(truth.xy[order], axis=0), axis=1)
         fresh[1:] |= moved_m > _LABEL_JITTER_M + _FASTEST_M_PER_MS * np.diff(time_ms)
+        fresh[2:] |= (moved_m[1:] > _LABEL_JITTER_M) & (moved_m[:-1] == 0)  # from one stay to the next
         fresh[1:] |= np.diff(truth.floor[order]) != 0
     return Windows.trailing(scans.take(order), ap_count, spec, fresh).take(np.argsort(order))
 
@@ -148,6 +149,10 @@ def natural_window(survey: Survey) -> WindowSpec:
     """
     rows = np.arange(0, len(survey), max(1, len(survey) // 2000))
     longest = survey_windows(survey, WindowSpec(MOST_SCANS, _LONGEST_SPAN_MS)).take(rows)
+    # What was heard before a pause in the recording belongs to another round.
+    resumed = np.append(0, 1 + np.flatnonzero(np.diff(longest.time_ms) > _SLOW_SCAN_MS))
+    began = resumed[np.searchsorted(resumed, longest.stop) - 1]
+    longest = replace(longest, start=np.maximum(longest.start, began))
 
     def aps_heard(span_ms: int) -> int:
         time_ms = longest.time_ms

@@ -1,5 +1,7 @@
 import json
 import shutil
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +9,11 @@ import polars as pl
 import pytest
 
 import radiofix
+from radiofix.models.estimator import Training
 from radiofix.models.folder import FORMAT_VERSION
 from radiofix.models.kinds import KINDS
+from radiofix.models.model import fit_model
+from radiofix.signals.geo import GeoFrame
 from radiofix.tables import long_table, read_survey
 
 STORED = Path(__file__).parent / "stored"
@@ -27,6 +32,36 @@ def test_a_folder_holds_its_whole_survey_and_no_device_id(small_walks, tmp_path)
         np.testing.assert_array_equal(survey.xy, small_walks.xy)
         np.testing.assert_array_equal(survey.scans.time_ms, small_walks.scans.time_ms)
         np.testing.assert_array_equal(survey.scans.rssi_dbm, small_walks.scans.rssi_dbm)
+
+
+def test_models_that_answer_differently_have_different_ids(small_survey):
+    def fit(**changes):
+        return fit_model(replace(small_survey, **changes), "knn", {}, Training())
+
+    model = fit()
+    others = [
+        fit(floors=small_survey.floors[::-1]),
+        fit(floor=1 - small_survey.floor),
+        fit(frame=GeoFrame(50, 8)),
+        fit(frame=GeoFrame(50, 8.001)),
+        fit(xy=small_survey.xy + 1),
+        replace(model, extra_error_m=3.0),
+    ]
+    assert fit().id == model.id
+    assert len({each.id for each in (model, *others)}) == 1 + len(others)
+
+
+def test_without_torch_the_error_says_what_to_do(small_survey, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    for name in [name for name in sys.modules if name.startswith("radiofix.models.") and "fitting" in name]:
+        monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(radiofix.RadiofixError, match=r"needs torch.*--model radio-map"):
+        fit_model(small_survey, "dgpr", {}, Training())
+
+
+def test_a_device_is_checked_whatever_the_model(small_survey):
+    with pytest.raises(radiofix.RadiofixError, match="cpu, cuda or cuda:N"):
+        radiofix.train(long_table(small_survey), model="knn", device="gpu")
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "survey.parquet"])
@@ -79,4 +114,6 @@ def test_folders_of_every_format_version_open_and_locate_as_they_did(stored):
 
 
 def test_the_current_format_is_stored_for_every_kind():
-    assert {path.parent.name for path in STORED.glob(f"{FORMAT_VERSION}/*/model.json")} == set(KINDS)
+    assert {path.parent.name for path in STORED.glob(f"{FORMAT_VERSION}/*/model.json")} == set(KINDS) - {
+        "radio-map"
+    }

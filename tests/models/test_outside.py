@@ -11,7 +11,7 @@ from radiofix.offline.locating import locate_scans
 from radiofix.tables import long_table
 
 
-@pytest.fixture(scope="module", params=["auto", "knn"])
+@pytest.fixture(scope="module", params=["radio-map", "knn"])
 def model(request, small_survey):
     return radiofix.train(long_table(small_survey), model=request.param)
 

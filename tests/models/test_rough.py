@@ -18,7 +18,7 @@ from radiofix.site.placement import Placement
 from radiofix.site.site import Ap, Site, read_site
 
 
-def rough(site, survey=None, kind="auto"):
+def rough(site, survey=None, kind="radio-map"):
     return fit_rough(site, survey, kind, parse_options(kind, {}), Training())
 
 
@@ -87,7 +87,7 @@ def test_mismatches_are_named(site, west):
         rough(site, replace(west, scans=replace(west.scans, aps=[f"x{ap}" for ap in west.scans.aps])))
 
 
-@pytest.mark.parametrize("kind", ["auto", "knn"])
+@pytest.mark.parametrize("kind", ["radio-map", "knn"])
 def test_three_aps_in_a_corridor_are_enough(kind):
     model = rough(
         Site(aps={str(x): Ap(str(x), str(x), "0", (float(x), 5.0)) for x in (0, 10, 20)}), kind=kind

@@ -79,6 +79,12 @@ def test_the_natural_window_spans_one_round_of_the_receivers(period_ms, spans_ms
     assert spans_ms[0] <= natural_window(survey_of(rows, [0] * 1200)).span_ms <= spans_ms[1]
 
 
+@pytest.mark.parametrize(("pause_ms", "step_m"), [(10_000, 3), (4_000, 3), (7_000, 0)])
+def test_short_stays_do_not_lengthen_the_natural_window(pause_ms, step_m):
+    rows = [("tag", number * 170 + number // 18 * pause_ms, {number % 6: -60}) for number in range(900)]
+    assert natural_window(survey_of(rows, np.arange(900) // 18 * step_m)).span_ms == 2000
+
+
 def test_whole_scans_stand_alone(small_survey):
     windows = survey_windows(small_survey, natural_window(small_survey))
     assert spaced_rows(windows).tolist() == list(range(len(small_survey)))

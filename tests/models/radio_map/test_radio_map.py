@@ -20,7 +20,7 @@ from radiofix.simulator import BLE, START_MS, WIFI, Crowd, grid_survey, office, 
 
 
 def fit(survey):
-    return fit_model(survey, "auto", {}, Training())
+    return fit_model(survey, "radio-map", {}, Training())
 
 
 def best_knn_m(survey, test):
