@@ -28,7 +28,7 @@ def compare(survey: Path, test: Path | None, as_json: bool, errors: Path | None,
     import polars as pl
 
     from radiofix.offline import api
-    from radiofix.offline.export import check_table_path, write_table
+    from radiofix.tables.export import check_table_path, write_table
 
     if errors:
         check_table_path(errors, filter(None, [survey, test]))

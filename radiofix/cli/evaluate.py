@@ -31,8 +31,8 @@ def evaluate(
 ) -> None:
     """Measure a model's errors on scans with known positions."""
     from radiofix.offline import api
-    from radiofix.offline.export import check_table_path, write_table
     from radiofix.offline.scoring import score_model
+    from radiofix.tables.export import check_table_path, write_table
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("must end in .html", param_hint="--report")

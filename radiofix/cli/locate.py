@@ -17,7 +17,7 @@ from radiofix.progress import progress_bar
 def locate(model: Path, scans: Path, out: Path, site_file: Path | None, **options: Any) -> None:
     """Locate recorded scans, exactly as the worker would."""
     from radiofix.offline import api
-    from radiofix.offline.export import check_table_path, write_table
+    from radiofix.tables.export import check_table_path, write_table
 
     check_table_path(out, [scans, *model.glob("*")])
     fixes = api.locate(model, scans, site=site_file, say=say, progress=progress_bar, **options)

@@ -8,7 +8,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from radiofix.engine.tracker import untracked
-from radiofix.models.knn import SILENT_DBM, Knn
+from radiofix.models.knn import Knn
+from radiofix.models.levels import SILENT_DBM
 from radiofix.offline.scoring import Evaluation, score
 from radiofix.signals.arrays import Float64s, Int64s
 from radiofix.signals.scans import NO_TIME

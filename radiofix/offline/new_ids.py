@@ -1,50 +1,49 @@
 """A table of old and new AP ids."""
 
+import re
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
 import polars as pl
 
+from radiofix.errors import RadiofixError
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
 from radiofix.tables import Source
-from radiofix.tables.formats import from_frame, read_file
+from radiofix.tables.formats import from_frame
 from radiofix.tables.headers import listed, plain
-from radiofix.tables.paths import read_errors
-from radiofix.tables.sheet import Sheet
-
-_HEADERS = {
-    side: [side + noun for noun in ("", "id", "ap", "apid", "mac", "bssid")] for side in ("old", "new")
-}
+from radiofix.tables.text import as_text, read_text_table
 
 
 def read_new_ids(source: Source | Mapping[str, str]) -> dict[str, str]:
     """Canonical old id to new, from a mapping or from a table with the columns `old` and `new`."""
     if isinstance(source, Mapping):
         source = pl.DataFrame({"old": list(map(ap_id, source)), "new": list(map(ap_id, source.values()))})
-    with read_errors("The table of ids"):
-        if not isinstance(source, str | PathLike):
-            return _pairs(from_frame(source))
-        known = {header: header for headers in _HEADERS.values() for header in headers}
-        return _pairs(read_file(str(source), Path(source), known))
-
-
-def _pairs(sheet: Sheet) -> dict[str, str]:
-    cells = sheet.cells.fill_nan(None).collect()
+    if isinstance(source, str | PathLike):
+        name, table = str(source), read_text_table(Path(source), lambda cell: bool(_side(cell)))
+    else:
+        name, table = "The table of ids", as_text(from_frame(source))
     columns = []
-    for side, headers in _HEADERS.items():
-        found = [header for header in cells.columns if plain(header) in headers]
-        if len(found) != 1:
-            its = listed(sheet.headers)
-            raise sheet.error(f"the table of ids needs one column headed `{side}`. Its columns are {its}.")
-        columns.append(cells[found[0]])
+    for side in ("old", "new"):
+        if len(found := [header for header in table.columns if _side(header) == side]) != 1:
+            its = listed(list(table.columns))
+            raise RadiofixError(f"{name} needs one column headed `{side}`. Its columns are {its}.")
+        columns.append(map(ap_id, table.columns[found[0]]))
     new_ids: dict[str, str] = {}
-    for row, pair in enumerate(zip(*columns, strict=True)):
-        old, new = ("" if cell is None else ap_id(cell) for cell in pair)
+    for row, (old, new) in enumerate(zip(*columns, strict=True)):
         if bool(old) != bool(new):
-            raise sheet.error("a row needs both an old id and a new one.", row)
-        if too_long(new):
-            raise sheet.error(f"the new id is over {MAX_ID_BYTES} bytes.", row)
-        if old and new_ids.setdefault(old, new) != new:
-            raise sheet.error(f"{old} is given a second new id.", row)
+            problem = "a row needs both an old id and a new one"
+        elif too_long(new):
+            problem = f"the new id is over {MAX_ID_BYTES} bytes"
+        elif old and new_ids.setdefault(old, new) != new:
+            problem = f"{old} is given a second new id"
+        else:
+            continue
+        raise RadiofixError(f"{name}, {table.place(row)}: {problem}.")
     return new_ids
+
+
+def _side(header: str) -> str:
+    """Whether a column holds the "old" ids or the "new". Empty for any other."""
+    found = re.fullmatch(r"(old|new)(id|ap|apid|mac|bssid)?", plain(header))
+    return found[1] if found else ""

@@ -1,124 +1,16 @@
 """Surveys, tests and recorded scans, from the files and frames that people have. See docs/tables.md."""
 
-import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import polars as pl
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from radiofix.tables.read import Columns, Source, long_table, read_scans, read_survey
 
-from radiofix.errors import RadiofixError
-from radiofix.signals.arrays import offsets, row_of_each
-from radiofix.signals.geo import GeoFrame
-from radiofix.signals.scans import NO_TIME, Scans
-from radiofix.signals.survey import Survey
-from radiofix.tables.formats import from_frame
-from radiofix.tables.headers import listed
-from radiofix.tables.parse import ParsedTable, parse_table, with_sorted_aps
-from radiofix.tables.paths import read_errors, sheets_at
-from radiofix.tables.positions import floor_order, to_survey
-from radiofix.tables.sheet import Say, say_nothing
-
-Source = Any  # a path, or a polars or pandas frame
-Columns = Mapping[str, str]  # our name to the table's; "" to ignore the column that we would have taken
+__all__ = ["Columns", "Source", "long_table", "read_scans", "read_survey"]
 
 
-@dataclass(frozen=True)
-class Table:
-    scans: Scans  # in input order
-    scan: NDArray[Any]  # (n,) the table's scan labels, or 0 to n - 1
-
-
-def read_survey(
-    sources: Source | list[Source] | tuple[Source, ...],
-    *,
-    frame: GeoFrame | None = None,
-    columns: Columns | None = None,
-    say: Say = say_nothing,
-    test: bool = False,
-) -> Survey:
-    """Scans with positions, in input order, with APs and floors sorted. `say` is told what was understood.
-
-    Degrees become metres in `frame`, or else in a frame at the site. Of a published data set that holds
-    both, `test` takes the test sets in place of the training sets.
-    """
-    surveys: list[Survey] = []
-    site_frame = frame
-    for table, say_of_table in _tables(sources, columns or {}, say, test):
-        survey = to_survey(table, site_frame, say_of_table)
-        if frame and not survey.frame:
-            raise table.sheet.error("it is in metres, and the survey was in degrees. Use the same in both.")
-        if surveys and (survey.frame is None) != (site_frame is None):
-            raise table.sheet.error("one survey is in degrees and another in metres. Use the same in all.")
-        site_frame = site_frame or survey.frame
-        surveys.append(survey)
-    whole = surveys[0] if len(surveys) == 1 else Survey.concat(surveys)
-    if not len(whole.scans.ap):
-        raise table.sheet.error("no AP was heard in any scan. Levels must be in dBm, from -120 to below 0.")
-    floors = tuple(sorted(whole.floors, key=floor_order))
-    floor = np.array([floors.index(label) for label in whole.floors], np.int32)[whole.floor]
-    whole = replace(whole, scans=with_sorted_aps(whole.scans), floor=floor, floors=floors, frame=site_frame)
-    say(f"{_summary(whole.scans)}; on {'floors' if floors[1:] else 'floor'} {listed(floors)}")
-    return whole
-
-
-def read_scans(source: Source, *, columns: Columns | None = None, say: Say = say_nothing) -> Table:
-    """Scans in input order, those in which nothing was heard among them. Positions are not needed."""
-    tables = [table for table, _ in _tables(source, columns or {}, say, test=True)]
-    scans = with_sorted_aps(tables[0].scans if len(tables) == 1 else Scans.concat([t.scans for t in tables]))
-    say(_summary(scans))
-    if all("scan" in table.about for table in tables):
-        label = pl.concat([table.about.select("scan") for table in tables], how="vertical_relaxed")["scan"]
-        return Table(scans, label.cast(pl.String).to_numpy() if label.has_nulls() else label.to_numpy())
-    return Table(scans, np.arange(len(scans)))
-
-
-def long_table(survey: Survey) -> pl.DataFrame:
-    """A row for each reading, in metres, as `read_survey` reads it. An empty scan has a row with no AP."""
-    scans = survey.scans
-    heard = np.diff(scans.indptr)
-    scan = row_of_each(offsets(np.maximum(heard, 1)))
-    reading = pl.Series(np.cumsum(heard[scan] > 0) - 1).set(pl.Series(heard[scan] == 0), None)
-    about = pl.DataFrame(
-        {
-            "scan": np.arange(len(scans)),
-            "device": pl.Series(scans.device.tolist(), dtype=pl.String).replace("", None),
-            "time": pl.Series(scans.time_ms).replace(NO_TIME, None).cast(pl.Datetime("ms", "UTC")),
-            "x": survey.xy[:, 0],
-            "y": survey.xy[:, 1],
-            "floor": pl.Series(survey.floors, dtype=pl.String).gather(survey.floor),
-            "heading": pl.Series(scans.heading_deg).fill_nan(None),
-        }
-    )
-    readings = about[scan].with_columns(
-        ap=pl.Series(scans.aps, dtype=pl.String).gather(pl.Series(scans.ap).gather(reading)),
-        rssi=pl.Series(scans.rssi_dbm).gather(reading),
-    )
-    return readings.select("scan", "device", "time", "ap", "rssi", "x", "y", "floor", "heading")
-
-
-def _tables(sources: Any, columns: Columns, say: Say, test: bool) -> Iterator[tuple[ParsedTable, Say]]:
-    sources = sources if isinstance(sources, list | tuple) else [sources]
-    if not sources:
-        raise RadiofixError("No table was given.")
-    for source in sources:
-        is_path = isinstance(source, str | os.PathLike)
-        with read_errors(str(source) if is_path else "the data frame"):
-            sheets = sheets_at(Path(source).expanduser(), columns, test) if is_path else [from_frame(source)]
-            for sheet in sheets:
-
-                def say_of_sheet(line: str, name: str = sheet.name) -> None:
-                    say(f"{name}: {line}")
-
-                yield parse_table(sheet, columns, say_of_sheet), say_of_sheet
-
-
-def _summary(scans: Scans) -> str:
-    devices = len(set(scans.device) - {""})
-    found = {"scan": len(scans), "reading": len(scans.ap), "AP": len(scans.aps), "device": devices}
-    counts = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in found.items() if count)
-    empty = np.count_nonzero(np.diff(scans.indptr) == 0)
-    return f"{counts}; nothing heard in {empty:,} of the scans" if empty else counts
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that reading a device register does not wait for numpy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'radiofix.tables' has no attribute {name!r}")
+    return resolve_name(f"radiofix.tables.read:{name}")

@@ -1,33 +1,43 @@
 """Each file format as a sheet."""
 
 import csv
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from radiofix.errors import RadiofixError
-from radiofix.tables.headers import header_score, unique_headers
+from radiofix.tables.headers import is_known, unique_headers
 from radiofix.tables.json_lines import read_json
-from radiofix.tables.sheet import OVERFLOW, Content, Sheet, open_text
+from radiofix.tables.sheet import OVERFLOW, Content, Hints, Sheet, open_text
 
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN_LINES = 50
 _LONGEST_HEADER = 1 << 20
 
 
-def read_file(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
-    """The format goes by the suffix; any other than these is taken for CSV."""
+class _Likeness(NamedTuple):
+    """How much a row looks like a header. The greater compares higher."""
+
+    known: int  # names that a header may hold; 0 for a lone cell, which is more often a title
+    any_known: bool
+    width: int
+
+
+def read_sheet(name: str, content: Content, hints: Hints) -> Sheet:
+    """The format goes by the suffix; under any other, text is JSON or CSV."""
     suffix = PurePath(name).suffix.lower()
     if suffix in (".parquet", ".pq"):
         return Sheet(name, pl.scan_parquet(content, glob=False, hive_partitioning=False))
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
-        return _workbook(name, content, columns)
-    return (read_json if suffix in (".jsonl", ".ndjson", ".json") else _csv)(name, content, columns)
+        return _workbook(name, content, hints)
+    with open_text(content) as text:
+        is_json = suffix in (".jsonl", ".ndjson", ".json") or re.match(r'[\s\[]*\{\s*"', text.read(100))
+    return (read_json if is_json else _csv)(name, content, hints)
 
 
 def from_frame(frame: Any) -> Sheet:
@@ -36,6 +46,8 @@ def from_frame(frame: Any) -> Sheet:
         return Sheet("the data frame", frame.lazy())
     if not hasattr(frame, "reset_index"):
         raise RadiofixError(f"A table is a path, or a polars or pandas frame; not a {type(frame).__name__}.")
+    import numpy as np
+
     frame = frame.reset_index(drop=all(name is None or name in frame for name in frame.index.names))
     # A pivot's columns have levels: ("rssi", AP) and ("device", "").
     names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
@@ -51,18 +63,18 @@ def from_frame(frame: Any) -> Sheet:
     return Sheet("the data frame", pl.DataFrame(series).lazy())
 
 
-def _find_header(rows: Sequence[Sequence[str]], columns: Mapping[str, str]) -> tuple[tuple[int, int], int]:
-    """The score (known names, filled cells) and number of the row that looks most like a header."""
+def _find_header(rows: Sequence[Sequence[str]], hints: Hints) -> tuple[_Likeness, int]:
+    """The likeness and number of the row that looks most like a header."""
 
-    def likeness(row: Sequence[str]) -> tuple[int, int]:
-        width = sum(bool(cell.strip()) for cell in row)
-        return (header_score(row, columns) if width > 1 else 0), width
+    def likeness(row: Sequence[str]) -> _Likeness:
+        known, width = sum(map(hints.is_header, row)), sum(bool(cell.strip()) for cell in row)
+        return _Likeness(known * (width > 1), known > 0, width)
 
     best = max(range(len(rows)), key=lambda number: likeness(rows[number]))
     return likeness(rows[best]), best
 
 
-def _csv(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
+def _csv(name: str, content: Content, hints: Hints) -> Sheet:
     with open_text(content) as text:
         top = list(islice(iter(lambda: text.readline(_LONGEST_HEADER), ""), _HEADER_WITHIN_LINES))
     if not "".join(top).strip():
@@ -74,10 +86,11 @@ def _csv(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
         reader = csv.reader([line.lstrip("#")], delimiter=separator, skipinitialspace=separator != " ")
         return next(reader, [])
 
-    found = {each: _find_header([split(line, each) for line in top], columns) for each in _SEPARATORS}
+    found = {each: _find_header([split(line, each) for line in top], hints) for each in _SEPARATORS}
     # A title is words with spaces, so spaces separate cells only where nothing else does.
     separator = max(_SEPARATORS[:-1], key=lambda each: found[each][0])
-    if found[separator][0][1] < 2 or (not found[separator][0][0] and found[" "][0][0] > 2):
+    best = found[separator][0]
+    if (best.width < 2 and not best.any_known) or (not best.known and found[" "][0].known > 2):
         separator = " "
     above = found[separator][1]
     headers = unique_headers(split(top[above], separator))
@@ -105,7 +118,7 @@ def _csv(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
     return Sheet(name, cells, place, decimal_comma=separator == ";", spreadsheet=True)
 
 
-def _workbook(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
+def _workbook(name: str, content: Content, hints: Hints) -> Sheet:
     import fastexcel
 
     try:
@@ -115,13 +128,13 @@ def _workbook(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
             top = load(title, skip_rows=0, n_rows=_HEADER_WITHIN_LINES, dtypes="string")
             if top.height and top.visible == "visible":
                 rows = top.to_polars().fill_null("").rows()
-                likeness, above = _find_header(rows, columns)
+                likeness, above = _find_header(rows, hints)
                 tables[title] = likeness, above, unique_headers(rows[above])
         if not tables:
             raise RadiofixError(f"{name} is empty.")
         title = max(tables, key=lambda each: tables[each][0])
         likeness, above, headers = tables[title]
-        if len(rivals := [each for each in tables if tables[each][0][0] == likeness[0] > 1]) > 1:
+        if len(rivals := [each for each in tables if tables[each][0].known == likeness.known > 1]) > 1:
             raise RadiofixError(
                 f"{name}: the sheets {rivals[0]!r} and {rivals[1]!r} both hold a table. "
                 "Put the rows on one sheet, or save each sheet as a file."
@@ -131,3 +144,7 @@ def _workbook(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
         raise RadiofixError(f"{name} is not a readable workbook: {str(error).splitlines()[0]}") from None
     cells = cells.rename(dict(zip(cells.columns, headers, strict=False)))
     return Sheet(name, cells.lazy(), lambda row: f"sheet {title!r}, row {above + row + 2}", spreadsheet=True)
+
+
+def read_file(name: str, content: Content, columns: dict[str, str]) -> Sheet:
+    return read_sheet(name, content, Hints(is_known, columns))

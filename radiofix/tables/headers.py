@@ -56,10 +56,9 @@ def unit(header: str) -> str:
     return "".join(found.groups("")) if found else ""
 
 
-def header_score(cells: Sequence[str], columns: Mapping[str, str]) -> int:
-    """How many of a row's cells are names that a header would hold."""
-    known = _KNOWN | {plain(header) for header in columns.values() if plain(header)}
-    return sum(plain(cell) in known for cell in cells)
+def is_known(header: str) -> bool:
+    """Whether it names a role."""
+    return plain(header) in _KNOWN
 
 
 def unique_headers(cells: Sequence[str]) -> list[str]:

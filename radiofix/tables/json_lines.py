@@ -1,68 +1,157 @@
-"""JSON Lines: scans as on the wire, with any of a table's columns beside `rssi`; or a table's rows."""
+"""JSON: a table's rows, or scans that hold their readings as a mapping or a list, one a line or in arrays."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from radiofix.errors import RadiofixError
-from radiofix.tables.sheet import ROW, Content, Sheet, open_text
+from radiofix.tables.headers import assign_roles, is_known
+from radiofix.tables.sheet import ROW, Content, Hints, Sheet, open_text
 
 _RECORDS_AT_ONCE = 2_000  # as Python objects they take many times the memory
+_DEEPEST = 8
+_FIND3_FIELDS = {"d": "device", "t": "time", "l": "zone"}
+_FIND3_RADIOS = re.compile(r"wi-?fi|wlan|blue|ble|bt|i?beacon|eddystone", re.IGNORECASE)
+_OF_A_ROW = ("scan", "device", "x", "latitude", "zone")  # roles that a reading in a list does not have
+_SPACE = re.compile(r"\s*")
+
+Record = dict[str, Any]
 
 
-def read_json(name: str, content: Content, columns: Mapping[str, str]) -> Sheet:
-    records = _records(name, content)
+class _Row(NamedTuple):
+    line: int
+    about: Record  # flat: {"position": {"x": 1}} is "position x"
+    heard: Record | None  # levels by id; None for a table's row
+
+
+def read_json(name: str, content: Content, hints: Hints) -> Sheet:
+    reader = _Reader(name, hints.columns)
+    rows = chain.from_iterable(reader.rows(*each) for each in _values(name, content))
     parts: list[pl.DataFrame] = []
-    while some := list(islice(records, _RECORDS_AT_ONCE)):
-        parts.append(_rows(name, some, _RECORDS_AT_ONCE * len(parts), columns.get("rssi", "rssi")))
+    while some := list(islice(rows, _RECORDS_AT_ONCE)):
+        parts.append(reader.frame(some, _RECORDS_AT_ONCE * len(parts)))
     if not parts:
         raise RadiofixError(f"{name} is empty.")
     cells = pl.concat(parts, how="diagonal")
-    return Sheet(name, cells.drop(ROW).lazy(), lambda row: f"line {cells[ROW][row]}")
-
-
-def _rows(name: str, records: list[tuple[int, dict[str, Any]]], first_scan: int, rssi: str) -> pl.DataFrame:
-    """A row for each reading of a scan, or else for each record, with its line under ROW."""
-    is_scan = [isinstance(record.get(rssi), dict) for _, record in records]
-    if any(is_scan) and not all(is_scan):
-        line = records[is_scan.index(False)][0]
-        raise RadiofixError(f"{name}, line {line}: `{rssi}` must map APs to levels, as on the other lines.")
-    fields = dict.fromkeys(field for _, record in records for field in record)
-    plain = (field for field in fields if field != rssi or not is_scan[0])
-    columns = [_cells(field, (record.get(field) for _, record in records)) for field in plain]
-    about = pl.DataFrame([*columns, pl.Series(ROW, [line for line, _ in records])])
-    if not is_scan[0]:
-        return about
-    if "scan" not in fields:
-        about = about.hstack([_cells("scan", range(first_scan, first_scan + len(records)))])
-    heard = [record[rssi] or {"": None} for _, record in records]  # an empty scan keeps a row
-    return about[np.repeat(np.arange(len(heard)), list(map(len, heard)))].with_columns(
-        _cells("ap", chain.from_iterable(heard)), _cells(rssi, chain.from_iterable(map(dict.values, heard)))
+    return Sheet(
+        name, cells.drop(ROW).lazy(), lambda row: f"line {cells[ROW][row]}", as_sent=reader.has_scans
     )
+
+
+class _Reader:
+    def __init__(self, name: str, columns: Mapping[str, str]) -> None:
+        self._name, self._rssi, self._ap = name, columns.get("rssi") or "rssi", columns.get("ap") or "ap"
+        self._named = {role: columns[role] for role in ("ap", "rssi") if columns.get(role)}
+        self._keys: dict[tuple[str, ...], tuple[str, str] | None] = {}
+        self.has_scans = False
+
+    def rows(self, line: int, value: Any, outer: Record | None = None, depth: int = 0) -> Iterator[_Row]:
+        """An object that only wraps a list of scans passes its own fields on to them."""
+        if depth > _DEEPEST:
+            raise RadiofixError(f"{self._name}, line {line}: the JSON is nested too deeply to hold scans.")
+        if isinstance(value, list):
+            for each in value:
+                yield from self.rows(line, each, outer, depth + 1)
+            return
+        if not isinstance(value, dict):
+            raise RadiofixError(f"{self._name}, line {line}: each scan must be a JSON object.")
+        if "d" in value and isinstance(value.get("s"), dict):
+            value = _from_find3(value)
+        about, heard, lists = dict(outer or {}), None, []
+        for field, cell in self._fields(value, "", depth):
+            if not isinstance(cell, dict | list):
+                about[field] = cell
+            elif (levels := cell if isinstance(cell, dict) else self._levels(cell)) is not None:
+                heard = levels if heard is None else heard | levels
+            else:
+                lists.append(cell)
+        if heard is None and lists:
+            yield from self.rows(line, max(lists, key=len), about, depth + 1)
+        else:
+            yield _Row(line, about, heard)
+
+    def _fields(self, record: Record, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+        """Single values, mappings of levels, and lists of objects."""
+        for field, cell in record.items():
+            if isinstance(cell, dict) and field != self._rssi and not _are_levels(cell):
+                if depth < _DEEPEST:
+                    yield from self._fields(cell, f"{field} ", depth + 1)
+            elif not isinstance(cell, list) or (cell and all(isinstance(each, dict) for each in cell)):
+                yield prefix + field, cell
+            elif field == "odometer" and len(cell) == 2:
+                yield from zip(("odometer_east", "odometer_north"), map(str, cell), strict=True)
+
+    def _levels(self, items: list[Record]) -> Record | None:
+        """The levels in a list such as [{"bssid": …, "rssi": …}]. None for any other list."""
+        if (keys := tuple(items[0])) not in self._keys:
+            named = {role: key for role, key in self._named.items() if key.lower() in map(str.lower, keys)}
+            roles = assign_roles(keys, named, self._name)
+            if "ap" not in roles and "rssi" in roles and "id" in keys:
+                roles["ap"] = "id"
+            are_readings = {"ap", "rssi"} <= roles.keys() and roles.keys().isdisjoint(_OF_A_ROW)
+            self._keys[keys] = (roles["ap"], roles["rssi"]) if are_readings else None
+        if (found := self._keys[keys]) is None:
+            return None
+        return {str(item.get(found[0]) or ""): item.get(found[1]) for item in items}
+
+    def frame(self, rows: list[_Row], first_scan: int) -> pl.DataFrame:
+        """A row for each reading of a scan, or else for each record, with its line under ROW."""
+        fields = dict.fromkeys(field for row in rows for field in row.about if field != ROW)
+        self.has_scans |= any(row.heard is not None for row in rows)
+        if self.has_scans and (odd := [row for row in rows if row.about.get(self._rssi) is not None]):
+            problem = f"`{self._rssi}` must map APs to levels, as on the other lines."
+            raise RadiofixError(f"{self._name}, line {odd[0].line}: {problem}")
+        columns = [_cells(field, (row.about.get(field) for row in rows)) for field in fields]
+        about = pl.DataFrame([*columns, pl.Series(ROW, [row.line for row in rows])])
+        if not self.has_scans:
+            return about
+        # A receiver's report holds the devices that it heard.
+        is_report = "receiver" in fields and "device" not in fields
+        if "scan" not in fields and not is_report:
+            about = about.hstack([_cells("scan", range(first_scan, first_scan + len(rows)))])
+        heard = [row.heard or {"": None} for row in rows]  # an empty scan keeps a row
+        each = pl.select(pl.int_range(len(rows)).repeat_by(pl.Series(map(len, heard))).explode()).to_series()
+        return about[each].with_columns(
+            _cells("device" if is_report else self._ap, chain.from_iterable(heard)),
+            _cells(self._rssi, chain.from_iterable(map(dict.values, heard))),
+        )
+
+
+def _are_levels(cells: Record) -> bool:
+    """Whether a mapping is from ids to dBm, unlike a position or a magnetometer's axes."""
+    loud = sum(isinstance(cell, int | float) and -120 <= cell <= -20 for cell in cells.values())
+    return 2 * loud >= len(cells) > 0 and not any(map(is_known, islice(cells, 4)))
+
+
+def _from_find3(record: Record) -> Record:
+    """A line of FIND3's dumps. Its `gps` is of the building, and no use indoors."""
+    radios = (heard for sensor, heard in record["s"].items() if _FIND3_RADIOS.match(sensor))
+    rssi = {ap: level for heard in radios if isinstance(heard, dict) for ap, level in heard.items()}
+    return {ours: record[key] for key, ours in _FIND3_FIELDS.items() if key in record} | {"rssi": rssi}
 
 
 def _cells(header: str, values: Iterable[Any]) -> pl.Series:
     return pl.Series(header, [None if value is None else str(value) for value in values], pl.Categorical)
 
 
-def _records(name: str, content: Content) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Pairs of line number and object. The objects of a JSON array all have the array's first line."""
-    with open_text(content) as text:
-        for number, line in enumerate(text, 1):
-            if not line.strip():
-                continue
-            is_array = line.lstrip().startswith("[")
-            try:
-                records = json.loads(line + text.read()) if is_array else [json.loads(line)]
-            except (ValueError, RecursionError) as error:
-                at = number + (getattr(error, "lineno", 1) - 1 if is_array else 0)
-                cause = getattr(error, "msg", error)
-                raise RadiofixError(f"{name}, line {at}: broken JSON ({cause}).") from None
-            for record in records:
-                if not isinstance(record, dict):
-                    raise RadiofixError(f"{name}, line {number}: each scan must be a JSON object.")
-                yield number, record
+def _values(name: str, content: Content) -> Iterator[tuple[int, Any]]:
+    """Each JSON value, after the number of its first line. Values that span lines are read all at once."""
+    decode = json.JSONDecoder().raw_decode
+    with open_text(content) as lines:
+        for number, text in enumerate(lines, 1):
+            if not (text.lstrip().startswith("{") and text.rstrip().endswith("}")) and text.strip():
+                text += lines.read()
+            line, start, end = number, 0, 0
+            while (space := _SPACE.match(text, end)) and space.end() < len(text):
+                line, start = line + text.count("\n", start, space.end()), space.end()
+                try:
+                    value, end = decode(text, start)
+                except (ValueError, RecursionError) as error:
+                    at = number + getattr(error, "lineno", 1) - 1 if text.count("\n", start) > 1 else line
+                    cause = getattr(error, "msg", "too long a number, or too deeply nested")
+                    raise RadiofixError(f"{name}, line {at}: broken JSON ({cause}).") from None
+                yield line, value

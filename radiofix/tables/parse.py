@@ -13,7 +13,7 @@ from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard
 from radiofix.tables.cells import distinct, labels, numbers, trimmed
 from radiofix.tables.grouping import groups, run_starts, split_at_repeats
 from radiofix.tables.headers import assign_roles, listed, unit
-from radiofix.tables.sheet import OVERFLOW, ROW, Column, Say, Sheet
+from radiofix.tables.sheet import OVERFLOW, ROW, SLIPPED, Column, Say, Sheet
 from radiofix.tables.times import times_ms
 from radiofix.tables.wide import Readings, wide_readings
 
@@ -88,10 +88,7 @@ def _load(sheet: Sheet, roles: dict[str, str], others: list[str]) -> pl.DataFram
     if checked := next((roles[role] for role in ("rssi", "x", "longitude", "time") if role in roles), None):
         data &= ~holds(checked, rf"^\s*{pl.escape_regex(checked)}\s*$")
     if OVERFLOW in cells and (slipped := data & holds(OVERFLOW)).any():
-        raise sheet.error(
-            "the row has more cells than the header. If a cell holds a comma, as a decimal may, quote it.",
-            slipped.arg_true()[0],
-        )
+        raise sheet.error(SLIPPED, slipped.arg_true()[0])
     if not data.any():
         raise sheet.error("there are no rows under the header.")
     return cells if data.all() else cells.filter(data)

@@ -6,7 +6,7 @@ import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -15,10 +15,11 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from radiofix.errors import RadiofixError
+from radiofix.files import split_pattern
 from radiofix.tables import uji_library
-from radiofix.tables.formats import read_file
+from radiofix.tables.formats import read_sheet
 from radiofix.tables.headers import listed
-from radiofix.tables.sheet import Content, Sheet
+from radiofix.tables.sheet import Content, Hints, Sheet
 
 MAX_UNPACKED_BYTES = 2 << 30
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
@@ -38,9 +39,9 @@ def read_errors(source: str) -> Iterator[None]:
         raise RadiofixError(f"{source} cannot be read: {str(error).strip().splitlines()[0][:300]}") from error
 
 
-def sheets_at(path: Path, columns: Mapping[str, str], test: bool) -> Iterator[Sheet]:
-    base = next(each for each in (path, *path.parents) if each.exists())
-    pattern = "/".join(path.relative_to(base).parts)
+def sheets_at(path: Path, hints: Hints, test: bool) -> Iterator[Sheet]:
+    path = path.expanduser()
+    base, pattern = split_pattern(path)
     if base.is_dir():
         members = _in_folder(base, pattern)
     elif base.name.lower().endswith(_ARCHIVES):
@@ -51,11 +52,11 @@ def sheets_at(path: Path, columns: Mapping[str, str], test: bool) -> Iterator[Sh
         with gzip.open(path) as packed:
             content = packed.read(MAX_UNPACKED_BYTES + 1)
         _check_size(path, len(content))
-        yield read_file(str(path.with_suffix("")), content, columns)
+        yield read_sheet(str(path.with_suffix("")), content, hints)
         return
     else:
         # A pipe can be read only once.
-        yield read_file(str(path), path if path.is_file() else path.read_bytes(), columns)
+        yield read_sheet(str(path), path if path.is_file() else path.read_bytes(), hints)
         return
 
     library: list[tuple[str, Content]] = []
@@ -76,7 +77,7 @@ def sheets_at(path: Path, columns: Mapping[str, str], test: bool) -> Iterator[Sh
         raise RadiofixError(f"{path} matches none of the UJI Library's sets. Choose as in {base}/02/trn01.")
     else:
         for member in sorted(tables) if pattern and tables else [_only_table(path, list(tables), test)]:
-            yield read_file(str(base / member), tables[member], columns)
+            yield read_sheet(str(base / member), tables[member], hints)
 
 
 def _only_table(path: Path, members: list[str], test: bool) -> str:

@@ -1,8 +1,8 @@
 """A table's cells, before any of them is understood, and the way back from a row to its line."""
 
 import io
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
@@ -12,6 +12,7 @@ from radiofix.errors import RadiofixError
 
 ROW = "\0row"  # a name that no file's column has
 OVERFLOW = "\0overflow"  # the cell after the header's last: a row that fills it has slipped
+SLIPPED = "the row has more cells than the header. If a cell holds a comma, as a decimal may, quote it."
 Content = Path | bytes
 Say = Callable[[str], None]  # takes a remark on what was understood
 
@@ -27,12 +28,21 @@ def open_text(content: Content) -> TextIO:
 
 
 @dataclass(frozen=True)
+class Hints:
+    """What a reader needs to find the table in a file."""
+
+    is_header: Callable[[str], bool]  # whether a cell is a name that the header may hold
+    columns: Mapping[str, str] = field(default_factory=dict)  # our name to the table's, as the user chose
+
+
+@dataclass(frozen=True)
 class Sheet:
     name: str
     cells: pl.LazyFrame
     place: Callable[[int], str] = lambda row: f"row {row + 1}"  # a row of `cells` in the user's terms
     decimal_comma: bool = False  # whether "1,234" is known to be a little over one
     spreadsheet: bool = False  # whether an empty cell may be the rest of a merged one
+    as_sent: bool = False  # whether the scans are messages, to be taken as a worker takes them
 
     @property
     def headers(self) -> list[str]:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
-import numpy as np
 import polars as pl
 
 from radiofix.errors import RadiofixError
@@ -37,6 +36,8 @@ def library_sheet(name: str, members: Iterable[tuple[str, Content]]) -> Sheet:
 
 
 def _readings(content: Content) -> pl.DataFrame:
+    import numpy as np
+
     try:
         with open_text(content) as lines:
             levels = np.loadtxt(lines, np.float32, delimiter=",", ndmin=2)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from radiofix.jit import njit
-from radiofix.models.reception import SILENT_DBM, Reception
+from radiofix.models.levels import SILENT_DBM
+from radiofix.models.reception import Reception
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s
 from radiofix.signals.scans import Scans
 
@@ -32,7 +33,7 @@ class _Likelihoods(NamedTuple):
 
 class Conflicts:
     def __init__(self, coverage: Reception) -> None:
-        by_ap = coverage.holding(np.arange(1, coverage.rate.nnz + 1)).tocsc()
+        by_ap = coverage.with_values(np.arange(1, coverage.rate.nnz + 1)).tocsc()
         terms = np.column_stack([*coverage.likelihood_terms(), coverage.rate.data]).astype(np.float32)
         indptr, place = by_ap.indptr.astype(np.int64), by_ap.indices.astype(np.int32)
         due = coverage.rate.sum(axis=1).astype(np.float32)
@@ -59,7 +60,7 @@ def _conflicts(
     indptr: Int64s, ap: Int32s, rssi_dbm: Float32s, survey: _Likelihoods, scores: Float32s, out: Float32s
 ) -> None:
     """`scores` (2, p) is scratch space. Plain loops compile several times faster than array expressions."""
-    starts, places, terms, due, (stray, edge, per_square_db) = survey
+    starts, places, terms, due, (stray, faint, per_square_db) = survey
     known = len(starts) - 1
     for row in range(len(indptr) - 1):
         count = 0
@@ -83,4 +84,4 @@ def _conflicts(
                     scores[1, places[entry]] -= terms[entry, 0] + terms[entry, 1] * strength - terms[entry, 2]
                 for place in range(len(due)):
                     best, best_without = max(best, scores[0, place]), max(best_without, scores[1, place])
-                out[reading] = best_without - best - stray + per_square_db * (strength - edge) ** 2
+                out[reading] = best_without - best - stray + per_square_db * (strength - faint) ** 2

@@ -268,8 +268,8 @@ def test_naming_and_ignoring_columns(saved):
 
 
 def test_without_scan_or_time_a_scan_ends_at_a_new_position_or_a_repeated_ap(saved):
-    survey = read_survey(saved("ap,rssi,x,y\na,-1,0,0\nb,-2,0,0\nb,-2,0,0\na,-1,0,0\nc,-3,5,0\nd,-4,0,0\n"))
-    assert readings(survey.scans) == [{"a": -1, "b": -2}, {"a": -1, "b": -2}, {"c": -3}, {"d": -4}]
+    survey = read_survey(saved("ap,rssi,x,y\na,-5,0,0\nb,-2,0,0\nb,-2,0,0\na,-5,0,0\nc,-3,5,0\nd,-4,0,0\n"))
+    assert readings(survey.scans) == [{"a": -5, "b": -2}, {"a": -5, "b": -2}, {"c": -3}, {"d": -4}]
 
 
 def test_scan_labels_are_kept_and_may_restart_for_each_device(saved):

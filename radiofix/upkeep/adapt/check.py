@@ -10,8 +10,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from radiofix.engine.tracker import untracked
+from radiofix.models.levels import strength
 from radiofix.models.model import Model
-from radiofix.models.reception import Reception, fringe_of, strength
+from radiofix.models.reception import Reception, faint_strength
 from radiofix.signals.arrays import Bools, Float64s, Int32s, Int64s, row_of_each
 from radiofix.signals.scans import Scans
 from radiofix.signals.windows import device_windows
@@ -53,8 +54,8 @@ def check(old: Model, new: Model, scans: Scans, unchanged: Bools, seed: int) -> 
     asked = is_hidden(rows[row_of_each(means.indptr)], means.ap)
     if not asked.any():
         return None
-    fringe = fringe_of(old.survey.scans.rssi_dbm)
-    heard_db = asked * np.maximum(strength(means.rssi_dbm) - fringe, 0)
+    faint = faint_strength(old.survey.scans.rssi_dbm)
+    heard_db = asked * np.maximum(strength(means.rssi_dbm) - faint, 0)
     heard = csr_array((heard_db, means.ap, means.indptr), (len(rows), len(scans.aps)))
     shown = scans.keeping(~is_hidden(row_of_each(scans.indptr), scans.ap))
 
@@ -64,8 +65,8 @@ def check(old: Model, new: Model, scans: Scans, unchanged: Bools, seed: int) -> 
         surveyed = Reception.of(replace(model.survey, scans=own))[0]
         there = surveyed.at(*_positions(model, shown, rows))
         rate = there.rate
-        above_db = np.maximum(there.strength.data - rate.data * fringe, 0) / np.maximum(rate.data, 1)
-        foretold = there.holding(above_db * is_hidden(rows[row_of_each(rate.indptr)], rate.indices))
+        above_db = np.maximum(there.strength.data - rate.data * faint, 0) / np.maximum(rate.data, 1)
+        foretold = there.with_values(above_db * is_hidden(rows[row_of_each(rate.indptr)], rate.indices))
         return abs(heard - foretold).sum(axis=1) / asked.sum()
 
     before_db, after_db = errors_db(old), errors_db(new)

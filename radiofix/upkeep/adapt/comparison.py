@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from radiofix.models.reception import Reception, strength
+from radiofix.models.levels import strength
+from radiofix.models.reception import Reception
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s, row_of_each
 from radiofix.signals.scans import Scans
 from radiofix.signals.survey import Survey
@@ -69,12 +70,14 @@ class Comparison:
         """(a,) readings due close to each AP."""
         expected = self.expected
         nearby = expected.nearby(self.surveyed.peaks())
-        return min(self.fullness, 1.0) * (self.live.weight @ expected.holding(expected.rate.data * nearby))
+        return min(self.fullness, 1.0) * (
+            self.live.weight @ expected.with_values(expected.rate.data * nearby)
+        )
 
     @cached_property
     def covered_share(self) -> Float64s:
         """(a,) how much of each surveyed AP's range the scans passed through. Loud places count most."""
-        loudness = self.surveyed.holding(self.surveyed.strength.data**2)
+        loudness = self.surveyed.with_values(self.surveyed.strength.data**2)
         covered = self.covers(self.surveyed.floor, self.surveyed.xy)
         return (covered @ loudness) / np.maximum(loudness.sum(axis=0), 1e-9)
 
@@ -83,7 +86,7 @@ class Comparison:
         """(a,) how much of each live AP's range lies just beyond the scans, going by their last places."""
         surveyed, live = self.surveyed, self.live
         distance_m, nearest = live.nearest(surveyed.floor, surveyed.xy)
-        loudness = live.holding(live.strength.data**2)
+        loudness = live.with_values(live.strength.data**2)
         inside, beyond = (
             np.bincount(nearest[distance_m <= reach_m], minlength=len(live.xy)) @ loudness
             for reach_m in (NEAR_M, 3 * NEAR_M)
@@ -103,7 +106,7 @@ class Comparison:
         """
         scans, count = self.located.scans, len(self.heard)
         standing_for = np.where(self._source >= 0, self._source, np.arange(count))
-        weight = self._weight * self.surveyed.telling(scans.rssi_dbm)
+        weight = self._weight * self.surveyed.reliability(scans.rssi_dbm)
         smoothed = self.surveyed.at(self.surveyed.floor, self.surveyed.xy)
         counted = (self.surveyed.peaks() > 0)[standing_for] & (self.heard > 0)
         conflicting = np.zeros(count, bool)
@@ -125,7 +128,7 @@ class Comparison:
     @cached_property
     def found_nearby(self) -> Float64s:
         """(a,) the share of the readings due close to each AP that did come."""
-        nearby = self.expected.holding(self.expected.nearby(self.surveyed.peaks()))
+        nearby = self.expected.with_values(self.expected.nearby(self.surveyed.peaks()))
         return (self.live.weight @ (self.live.rate * nearby)) / np.maximum(self.due_nearby, 1e-9)
 
     def likelihoods(self, live: Int64s, known: int) -> Float64s:
@@ -133,8 +136,8 @@ class Comparison:
         expected = self.expected
         each, per_db = expected.likelihood_terms()
         weight = self.live.weight[:, None]
-        total = (self.live.rate[:, live] * weight).T @ expected.holding(each)[:, :known]
-        total += (self.live.strength[:, live] * weight).T @ expected.holding(per_db)[:, :known]
+        total = (self.live.rate[:, live] * weight).T @ expected.with_values(each)[:, :known]
+        total += (self.live.strength[:, live] * weight).T @ expected.with_values(per_db)[:, :known]
         return total.toarray() - self.due[:known]
 
     @cached_property
@@ -160,7 +163,7 @@ class Comparison:
             product += np.bincount(ap, weight * loudness * forecast.strength[place, ap], count)
             heard += np.bincount(ap, weight * loudness**2, count)
             per_scan = weight / np.diff(scans.indptr)[self._row[chosen]]
-            squares = forecast.holding(forecast.strength.data**2)
+            squares = forecast.with_values(forecast.strength.data**2)
             predicted += np.bincount(place, per_scan, len(reached)) @ squares
             readings.append(chosen)
             levels_dbm.append(forecast.expected_dbm(place, ap))
@@ -175,7 +178,7 @@ class Comparison:
     def _fit(self, readings: Int64s, expected_dbm: Float32s) -> Residuals:
         scans = self.located.scans
         ap, rssi_dbm = scans.ap[readings], scans.rssi_dbm[readings]
-        weight = self._weight[readings] * self.surveyed.telling(np.maximum(rssi_dbm, expected_dbm))
+        weight = self._weight[readings] * self.surveyed.reliability(np.maximum(rssi_dbm, expected_dbm))
         total, first, second = (
             np.bincount(ap, weight * (rssi_dbm - expected_dbm) ** k, len(scans.aps)).astype(np.float64)
             for k in range(3)

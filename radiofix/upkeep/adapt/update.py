@@ -135,5 +135,5 @@ def _drawn(
 def _with_readings(survey: Survey, row: Int64s, ap: Int64s, rssi_dbm: Float32s) -> Survey:
     order = np.argsort(row, kind="stable")
     indptr = offsets(np.bincount(row, minlength=len(survey)))
-    rssi_dbm, numbers = np.minimum(rssi_dbm[order], -1), ap[order].astype(np.int32)
+    rssi_dbm, numbers = np.minimum(rssi_dbm[order], -2), ap[order].astype(np.int32)
     return replace(survey, scans=replace(survey.scans, indptr=indptr, ap=numbers, rssi_dbm=rssi_dbm))

@@ -14,8 +14,9 @@ import numpy as np
 
 from radiofix.engine.fixes import Fixes
 from radiofix.engine.floors import Floors
+from radiofix.models.levels import SILENT_DBM
 from radiofix.models.model import Model
-from radiofix.models.reception import SILENT_DBM, Reception, cells
+from radiofix.models.reception import Reception, cells
 from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import Scans
 from radiofix.site.site import Site
@@ -64,7 +65,7 @@ class Health:
         self._began_ms = self._now_ms = self._sampled_ms = 0
         self._sums, self._heard = Sums.zeros(count), np.zeros(count, bool)
         self._aged_ms = np.zeros(count, np.int64)
-        self._newcomers = Newcomers(count, self._expectations.edge_dbm)
+        self._newcomers = Newcomers(count, self._expectations.faint_dbm)
         self._rng = np.random.default_rng(0)
         # The loops are compiled or loaded now, so that the first batch does not wait for them.
         nothing = np.zeros(0, np.int64)
@@ -141,7 +142,7 @@ def _expectations(coverage: Reception) -> Expectations:
         level_dbm=coverage.level_dbm,
         due=coverage.dependable() & coverage.nearby(coverage.peaks(), _NEARBY_SHARE),
         area=1 << cells(coverage.floor, coverage.xy, _AREA_M) % _AREA_BITS,
-        edge_dbm=coverage.fringe + SILENT_DBM,
+        faint_dbm=coverage.faint + SILENT_DBM,
     )
 
 

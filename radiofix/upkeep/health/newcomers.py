@@ -33,8 +33,8 @@ class Newcomer(msgspec.Struct, array_like=True):
 
 
 class Newcomers:
-    def __init__(self, known: int, edge_dbm: float) -> None:
-        self._known, self._loud_dbm = known, edge_dbm + _LOUD_DB
+    def __init__(self, known: int, faint_dbm: float) -> None:
+        self._known, self._loud_dbm = known, faint_dbm + _LOUD_DB
         self._seen: dict[str, Newcomer] = {}
         self._looked_ms = 0
 

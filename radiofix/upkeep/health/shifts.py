@@ -22,7 +22,7 @@ def natural_errors_db(measured: Reception, smoothed: Reception, error_m: float) 
     place = measured.nearest(measured.floor, astray)[1][row_of_each(measured.rate.indptr)]
     ap = measured.rate.indices
     expected_dbm = smoothed.expected_dbm(place, ap)
-    weight = measured.rate.data * smoothed.telling(np.maximum(expected_dbm, measured.level_dbm)) ** 2
+    weight = measured.rate.data * smoothed.reliability(np.maximum(expected_dbm, measured.level_dbm)) ** 2
     squares = np.minimum((measured.level_dbm - expected_dbm) ** 2, WORST_RESIDUAL_DB**2)
     return np.sqrt(np.bincount(ap, weight * squares) / np.bincount(ap, weight))
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from radiofix.jit import njit
-from radiofix.models.reception import TELLING_DB
+from radiofix.models.reception import RELIABLE_DB
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s
 from radiofix.upkeep.health.newcomers import Newcomer, merged
 
@@ -32,7 +32,7 @@ class Expectations(NamedTuple):
     level_dbm: Float32s  # (e,)
     due: Bools  # (e,) whether silence there counts against the AP
     area: Int64s  # (p,) the bit of the part of the site that the place is in
-    edge_dbm: float  # the level expected of any other AP
+    faint_dbm: float  # the level expected of any other AP
 
 
 class Sample(NamedTuple):
@@ -115,8 +115,8 @@ def clear_heard(heard: Bools, now_ms: int, heard_ms: Int64s, missed: Float32s) -
 def compare(sample: Sample, now_ms: int, survey: Expectations, sums: Sums, aged_ms: Int64s) -> None:
     """Adds a sample to the sums. `aged_ms` (a,) is the time up to which each AP's residuals have faded."""
     indptr, ap, rssi_dbm, conflicts, places, witnesses = sample
-    known, edge_dbm = len(sums.missed), survey.edge_dbm
-    expected_dbm = np.full(known, edge_dbm, np.float32)
+    known, faint_dbm = len(sums.missed), survey.faint_dbm
+    expected_dbm = np.full(known, faint_dbm, np.float32)
     for scan in range(len(places)):
         place, witness = places[scan], witnesses[scan]
         due, heard, sum_db = 0.0, 0, 0.0
@@ -132,13 +132,13 @@ def compare(sample: Sample, now_ms: int, survey: Expectations, sums: Sums, aged_
 
         for reading in range(indptr[scan], indptr[scan + 1]):
             number, level_dbm = ap[reading], rssi_dbm[reading] - gain_db
-            if number >= known or max(level_dbm, expected_dbm[number]) <= edge_dbm:
+            if number >= known or max(level_dbm, expected_dbm[number]) <= faint_dbm:
                 continue
-            weight = min((max(level_dbm, expected_dbm[number]) - edge_dbm) / TELLING_DB, 1.0) ** 2
+            weight = min((max(level_dbm, expected_dbm[number]) - faint_dbm) / RELIABLE_DB, 1.0) ** 2
             off_db = min(max(level_dbm - expected_dbm[number], -WORST_RESIDUAL_DB), WORST_RESIDUAL_DB)
             sure = conflict = 0.0
             if not np.isnan(conflicts[reading]):
-                sure = min(max(rssi_dbm[reading] - edge_dbm, 0.0) / TELLING_DB, 1.0)
+                sure = min(max(rssi_dbm[reading] - faint_dbm, 0.0) / RELIABLE_DB, 1.0)
                 conflict = sure * conflicts[reading]
             aged_ms[number] = max(aged_ms[number], now_ms - _MEMORY_MS)
             forgotten = min((now_ms - aged_ms[number]) / _MEMORY_MS, weight / _LEAST_REMEMBERED)
@@ -152,7 +152,7 @@ def compare(sample: Sample, now_ms: int, survey: Expectations, sums: Sums, aged_
             sums.areas[number] |= survey.area[place]
 
         for entry in range(survey.indptr[place], survey.indptr[place + 1]):
-            expected_dbm[survey.ap[entry]] = edge_dbm
+            expected_dbm[survey.ap[entry]] = faint_dbm
             if survey.due[entry]:
                 # A single packet is not expected to hold all that a whole scan does.
                 sums.missed[survey.ap[entry], witness] += survey.rate[entry] * min(heard / due, 1.0)

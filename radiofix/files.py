@@ -1,0 +1,66 @@
+"""Writing a file whole or not at all, and never over an input."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from radiofix.errors import RadiofixError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A stream that becomes the file at `path` if the block ends well. Otherwise the file stays as it was."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
+            with target.open("wb") as stream:
+                yield stream
+            return
+        if target.exists():
+            target.open("ab").close()  # a rename would take no notice that the file is read-only
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("xb") as stream:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise RadiofixError(f"{path} cannot be written: {error.strerror or error}.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_whole(path: PathLike, content: bytes | str) -> None:
+    with replacing(path) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def check_output(out: PathLike, inputs: Iterable[object]) -> None:
+    """Refuses an `out` that is one of the inputs, by any name. Inputs that are not paths are passed over."""
+    if not (target := Path(out).expanduser()).is_file():
+        return
+    for each in inputs:
+        if isinstance(each, str | os.PathLike) and any(map(target.samefile, _files_at(Path(each)))):
+            raise RadiofixError(f"{out} is also an input, and would be overwritten. Choose another name.")
+
+
+def split_pattern(path: Path) -> tuple[Path, str]:
+    """The part of a path that exists, and the rest: wildcards, or a member of an archive."""
+    path = path.expanduser()
+    base = next(each for each in (path, *path.parents) if each.exists())
+    return base, "/".join(path.relative_to(base).parts)
+
+
+def _files_at(path: Path) -> Iterator[Path]:
+    base, pattern = split_pattern(path)
+    return filter(Path.is_file, base.glob(pattern or "*") if base.is_dir() else [base])
