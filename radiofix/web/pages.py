@@ -106,6 +106,7 @@ def _floor(site: Site, floor: Floor) -> dict[str, Any]:
         "building": floor.building,
         "y_down": floor.y_down,
         "plan": floor.plan and _plan(floor.plan),
+        "walkable": [] if floor.walkable is None else _rings(floor.walkable),
         "zones": [_zone(zone) for zone in site.zones if zone.floor == floor.label],
         "aps": [
             {"id": ap.id, "name": ap.name, "x": ap.xy[0], "y": ap.xy[1]}
@@ -124,6 +125,7 @@ def _plan(plan: Plan) -> dict[str, Any]:
         "width_m": plan.width_m,
         "metres_per_pixel": plan.metres_per_pixel,
         "origin_px": plan.origin_px,
+        "turn": plan.turn_deg,
     }
 
 

@@ -1,4 +1,4 @@
-// Small helpers for the page. Text from the server only ever becomes text nodes, never markup.
+// Small helpers for the pages. Text from the server only ever becomes text nodes, never markup.
 
 export const byId = (id) => document.getElementById(id);
 
@@ -8,33 +8,112 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** Leaves the same text alone, so that a selection lasts and a screen reader does not repeat it. */
+export function setText(node, text) {
+  if (node.textContent !== (text ?? "")) node.textContent = text ?? "";
+}
+
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 export const count = (number) => number.toLocaleString("en");
 
-export function age(ms) {
+export const counted = (number, thing) => `${count(number)} ${thing}${number === 1 ? "" : "s"}`;
+
+export const inOrder = new Intl.Collator(undefined, { numeric: true }).compare;
+
+export function duration(ms) {
   const seconds = Math.max(ms / 1000, 0);
-  for (const [unit, size] of [["days", 86400], ["h", 3600], ["min", 60]]) {
-    if (seconds >= 2 * size) return `${Math.round(seconds / size)} ${unit} ago`;
+  for (const [unit, size] of Object.entries({ days: 86400, h: 3600, min: 60 })) {
+    if (seconds >= 2 * size) return `${Math.round(seconds / size)} ${unit}`;
   }
-  return seconds < 2 ? "just now" : `${Math.round(seconds)} s ago`;
+  return `${Math.round(seconds)} s`;
 }
 
-/** Shows rows of {title, value, detail, tone, share, pressed, choose}. Buttons are reused, to keep focus. */
+export const age = (ms) => (ms < 2000 ? "just now" : `${duration(ms)} ago`);
+
+export const timeOfDay = (ms) => new Date(ms).toLocaleTimeString(undefined, { timeStyle: "short" });
+
+export const dateAndTime = (ms) =>
+  new Date(ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+export const letters = (text) => Array.from(new Intl.Segmenter().segment(text), ({ segment }) => segment);
+
+/** Cuts the middle out of a long name, since names in a series differ at the end. */
+export function shortened(text, most = 36) {
+  const all = text.length > most ? letters(text) : [];
+  return all.length > most ? [...all.slice(0, most / 2), "…", ...all.slice(1 - most / 2)].join("") : text;
+}
+
+/** Puts values in the address, so that it can be passed on. A null takes its name out. */
+export function remember(values) {
+  const address = new URL(location);
+  for (const [name, value] of Object.entries(values)) {
+    if (value == null) address.searchParams.delete(name);
+    else address.searchParams.set(name, value);
+  }
+  if (address.href !== location.href) history.replaceState(null, "", address);
+}
+
+/** Shows or hides a part of the page. If it holds the focus when it goes, `heir` gets it. */
+export function reveal(part, shown, heir) {
+  const hadFocus = part.contains(document.activeElement);
+  part.hidden = !shown;
+  if (hadFocus && !shown) heir?.focus({ preventScroll: true });
+}
+
+/**
+ * Shows rows of {key, title, value, detail, icon, tone, share, pressed, choose}. A row keeps its button, by
+ * its key or else its title, and so keeps the focus.
+ */
 export function showRows(list, rows) {
-  while (list.children.length > rows.length) list.lastChild.remove();
-  rows.forEach((row, index) => {
-    const button = list.children[index] ?? list.appendChild(
-      element("button", { className: "row" }, element("span"), element("span"), element("small")),
-    );
-    [row.title, row.value, row.detail].forEach((text, part) => {
-      if (button.children[part].textContent !== (text ?? "")) button.children[part].textContent = text ?? "";
-    });
-    button.children[1].className = `value ${row.tone ?? ""}`;
-    button.classList.toggle("bar", row.share !== undefined);
-    button.style.setProperty("--share", `${100 * (row.share ?? 0)}%`);
-    button.ariaPressed = row.pressed ?? null;
-    button.disabled = !row.choose;
-    button.onclick = row.choose;
+  const focused = [...list.children].indexOf(document.activeElement);
+  const [had, old] = [document.activeElement, Map.groupBy(list.children, (button) => button.dataset.key)];
+  const buttons = rows.map((row) => showRow(old.get(String(row.key ?? row.title))?.shift(), row));
+  for (const gone of [...old.values()].flat()) gone.remove();
+  buttons.forEach((button, place) => {
+    if (list.children[place] !== button) list.insertBefore(button, list.children[place] ?? null);
   });
+  if (focused < 0 || had === document.activeElement) return;
+  const heir = had.isConnected ? had : buttons[Math.min(focused, buttons.length - 1)];
+  if (!heir) list.tabIndex = -1;
+  (heir ?? list).focus({ preventScroll: true });
+}
+
+function showRow(existing, row) {
+  const parts = () => [element("span"), element("span"), element("small")];
+  const button = existing ?? element("button", { className: "row", type: "button" }, ...parts());
+  const [title, value, detail] = button.children;
+  setText(title, row.title);
+  setText(value, row.value);
+  setText(detail, row.detail);
+  value.className = `value ${row.tone ?? ""}`;
+  button.dataset.key = row.key ?? row.title;
+  button.classList.toggle("bar", row.share !== undefined);
+  button.classList.toggle("marked", Boolean(row.icon));
+  button.style.setProperty("--share", `${100 * (row.share ?? 0)}%`);
+  if (row.icon) button.style.setProperty("--icon", `url("${row.icon}")`);
+  button.ariaPressed = row.pressed ?? null;
+  button.ariaDisabled = row.choose ? null : true;
+  button.onclick = row.choose ?? null;
+  return button;
+}
+
+/** A list that says how many rows it leaves out, and shows more of them on request. */
+export class LongList {
+  most = 60;
+
+  constructor(list, showAgain) {
+    Object.assign(this, { list, showAgain });
+  }
+
+  show(rows, total = rows.length) {
+    const shown = rows.slice(0, this.most);
+    const choose = () => {
+      this.most *= 4;
+      this.showAgain();
+    };
+    // Its key changes, so that the focus passes to the first of the new rows.
+    const more = { key: `\n${shown.length}`, title: `Show more (${count(total - shown.length)} left)`, choose };
+    showRows(this.list, total > shown.length ? [...shown, more] : shown);
+  }
 }

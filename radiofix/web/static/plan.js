@@ -1,21 +1,29 @@
 // Drawing what does not move: the plan, the zones and the APs.
 
-import { colour, count } from "./dom.js";
+import { colour, count, shortened } from "./dom.js";
 import { request } from "./server.js";
 
 export const FONT = getComputedStyle(document.documentElement).fontFamily;
 
-/** A floor's image, and its box in metres from the top left corner to the bottom right. */
+/** A floor's image, its `frame` in metres before it is turned, and the `box` around it afterwards. */
 export async function loadPlan({ label, plan, y_down }) {
-  const file = await (await request("map/plan", { floor: label })).blob();
+  const answer = await request("map/plan", { floor: label, image: plan.image }, { patienceMs: 120000 });
+  const file = await answer.blob();
   const image = Object.assign(new Image(), { src: URL.createObjectURL(file) });
   await image.decode();
   const drawn = file.type.includes("svg") ? viewBox(await file.text()) : null;
   const [width, height] = drawn ?? [image.naturalWidth, image.naturalHeight];
   const metres = plan.metres_per_pixel ?? plan.width_m / width;
   const [left, top] = plan.origin_px ?? [0, y_down ? 0 : height];
-  const down = y_down ? metres : -metres;
-  return { image, box: [-left * metres, -top * down, (width - left) * metres, (height - top) * down] };
+  const frame = [-left * metres, -top * metres, width * metres, height * metres]; // y runs down in it
+  const turn = ((plan.turn ?? 0) * Math.PI) / 180;
+  const [cos, sin] = [Math.cos(turn), Math.sin(turn)];
+  const corner = (across, down) => {
+    const [x, y] = [frame[0] + across * frame[2], frame[1] + down * frame[3]];
+    return [x * cos - y * sin, (x * sin + y * cos) * (y_down ? 1 : -1)];
+  };
+  const corners = [corner(0, 0), corner(1, 0), corner(1, 1), corner(0, 1)];
+  return { image, frame, turn, corners, box: boxAround(corners) };
 }
 
 // An SVG that gives no size in pixels gets an arbitrary one from the browser, so its viewBox counts.
@@ -39,12 +47,81 @@ export function roundMetres(view, mostPx) {
   return power * ([5, 2].find((step) => step * power * view.scale <= mostPx) ?? 1);
 }
 
-export function drawPlan(pen, view, { image, box: [x0, y0, x1, y1] }) {
-  const area = [view.px(x0), view.py(y0), view.px(x1) - view.px(x0), view.py(y1) - view.py(y0)];
+/** Whether a point is inside, by the even-odd rule. */
+export function encloses(rings, x, y) {
+  let inside = false;
+  for (const ring of rings) {
+    ring.forEach(([x0, y0], corner) => {
+      const [x1, y1] = ring.at(corner - 1);
+      if (y0 > y !== y1 > y && x < x0 + ((y - y0) * (x1 - x0)) / (y1 - y0)) inside = !inside;
+    });
+  }
+  return inside;
+}
+
+export function drawPlan(pen, view, { image, frame, turn }) {
+  const area = frame.map((metres) => metres * view.scale);
+  pen.save();
+  pen.translate(view.left, view.top);
+  pen.rotate(turn);
   pen.fillStyle = "#fff";
   pen.fillRect(...area);
   pen.imageSmoothingQuality = "high";
   pen.drawImage(image, ...area);
+  pen.restore();
+}
+
+/** Starts a path along these rings. */
+export function trace(pen, view, rings) {
+  pen.beginPath();
+  for (const ring of rings) {
+    for (const [corner, [x, y]] of ring.entries()) pen[corner ? "lineTo" : "moveTo"](view.px(x), view.py(y));
+  }
+}
+
+/** Dims all that is not walkable, on a floor that says what is. */
+export function drawWalkable(pen, view, rings = []) {
+  if (!rings.length) return;
+  trace(pen, view, rings);
+  pen.rect(0, 0, view.width, view.height);
+  pen.fillStyle = "#64748b1a";
+  pen.fill("evenodd");
+}
+
+/** Fills square cells, each [x, y, fill], on whole pixels, or the seams between them would show. */
+export function drawCells(pen, view, cells, cellM) {
+  const edges = (from, to) => [Math.round(from), Math.round(to) - Math.round(from)];
+  for (const [x, y, fill] of cells) {
+    const [left, width] = edges(view.px(x - cellM / 2), view.px(x + cellM / 2));
+    const [top, height] = edges(view.py(y - cellM / 2), view.py(y + cellM / 2));
+    pen.fillStyle = fill;
+    pen.fillRect(left, top, width, height);
+  }
+}
+
+export function drawDisc(pen, view, [x, y], radiusPx, fill) {
+  pen.beginPath();
+  pen.arc(view.px(x), view.py(y), radiusPx, 0, 2 * Math.PI);
+  pen.fillStyle = fill;
+  pen.fill();
+}
+
+/** A pin whose tip is on the place, so that a finger does not hide it. */
+export function drawPin(pen, view, { x, y }, ink) {
+  const [px, py] = [view.px(x), view.py(y)];
+  pen.save();
+  Object.assign(pen, { fillStyle: ink, strokeStyle: "#fff", lineWidth: 1.5 });
+  pen.beginPath();
+  pen.arc(px, py - 22, 10, 0.85 * Math.PI, 0.15 * Math.PI);
+  pen.lineTo(px, py);
+  pen.closePath();
+  pen.fill();
+  pen.stroke();
+  pen.beginPath();
+  pen.arc(px, py - 22, 3.5, 0, 2 * Math.PI);
+  pen.fillStyle = "#fff";
+  pen.fill();
+  pen.restore();
 }
 
 /** Squared paper, for a floor with no plan. */
@@ -56,7 +133,7 @@ export function drawGrid(pen, view) {
   const rule = (area, text, px, py) => {
     pen.fillStyle = "#dbe2ec";
     pen.fillRect(...area);
-    pen.fillStyle = colour("silent");
+    pen.fillStyle = colour("muted");
     pen.fillText(text, px, py);
   };
   pen.font = `10px ${FONT}`;
@@ -69,8 +146,7 @@ export function drawZones(pen, view, zones, counts = new Map()) {
   const most = Math.max(...counts.values(), 1);
   pen.strokeStyle = "#2563eb40";
   for (const { name, rings } of zones) {
-    pen.beginPath();
-    for (const ring of rings) ring.forEach(([x, y], corner) => pen[corner ? "lineTo" : "moveTo"](view.px(x), view.py(y)));
+    trace(pen, view, rings);
     pen.fillStyle = `rgb(37 99 235 / ${0.02 + (0.1 * (counts.get(name) ?? 0)) / most})`;
     pen.fill("evenodd");
     pen.stroke();
@@ -85,7 +161,7 @@ export function drawZoneLabels(pen, view, zones, counts = new Map()) {
   for (const zone of zones.toSorted((a, b) => devices(b) - devices(a))) {
     const room = zone.width_m * view.scale;
     const number = devices(zone) ? count(devices(zone)) : "";
-    const name = pen.measureText(zone.name).width + pen.measureText(number).width + 8 < room ? zone.name : "";
+    const name = pen.measureText(shortened(zone.name)).width + pen.measureText(number).width + 8 < room ? shortened(zone.name) : "";
     const [px, py] = [view.px(zone.centre[0]), view.py(zone.centre[1])];
     const half = pen.measureText(`${name}  ${number}`).width / 2 + 6;
     if (!(name || number) || room < 16 || !view.shows(...zone.centre)) continue;
@@ -97,7 +173,7 @@ export function drawZoneLabels(pen, view, zones, counts = new Map()) {
 
 /** A pill centred on a pixel, holding runs of [text, colour]. */
 export function drawTag(pen, px, py, background, ...runs) {
-  const shown = runs.filter(([text]) => text).map(([text, ink]) => [text.length > 40 ? `${text.slice(0, 39)}…` : text, ink]);
+  const shown = runs.filter(([text]) => text).map(([text, ink]) => [shortened(text), ink]);
   const widths = shown.map(([text]) => pen.measureText(text).width + 6);
   const width = widths.reduce((sum, each) => sum + each, 6);
   let left = px - width / 2;

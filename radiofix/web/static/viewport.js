@@ -2,6 +2,8 @@
 
 const SCALES = [0.05, 400]; // pixels per metre
 const CLICK_PX = 5;
+const TAP_PX = 10;
+const TAP_MS = 500; // a finger that stays longer is resting
 
 export class Viewport {
   scale = 10;
@@ -14,6 +16,8 @@ export class Viewport {
   onMove = () => {};
   onClick = () => {};
   onHover = () => {};
+  onDrag = () => {}; // the user pans
+  onGrab = () => null; // at a press: null, or {move(px, py), drop(), cancel()} to drag that and not the view
 
   px(x) { return this.left + x * this.scale; }
   py(y) { return this.top + y * this.scale * this.flip; }
@@ -26,8 +30,8 @@ export class Viewport {
 
   /** Fills the view with a box, [x0, y0, x1, y1], clear of the panels at its edges. */
   fit([x0, y0, x1, y1]) {
-    const across = (this.width - 56) / Math.max(Math.abs(x1 - x0), 8);
-    const down = (this.height - 144) / Math.max(Math.abs(y1 - y0), 8);
+    const across = (this.width - Math.min(56, 0.06 * this.width)) / Math.max(Math.abs(x1 - x0), 8);
+    const down = (this.height - Math.min(144, 0.3 * this.height)) / Math.max(Math.abs(y1 - y0), 8);
     this.scale = Math.max(Math.min(across, down), SCALES[0]);
     this.centre((x0 + x1) / 2, (y0 + y1) / 2);
   }
@@ -51,35 +55,72 @@ export class Viewport {
 
   listenTo(surface) {
     const fingers = new Map();
-    let travelled = 0;
-    surface.onpointerdown = (event) => {
-      if (event.button) return;
-      surface.setPointerCapture(event.pointerId);
-      fingers.set(event.pointerId, [event.offsetX, event.offsetY]);
-      travelled = fingers.size > 1 ? Infinity : 0;
+    let press = null; // of a lone pointer: {px, py, atMs, slackPx, moved, grabbed}
+    const end = (how) => {
+      press?.grabbed?.[how]?.();
+      press = null;
+    };
+    surface.onpointerdown = ({ button, pointerId, pointerType, timeStamp, offsetX: px, offsetY: py }) => {
+      if (button) return;
+      surface.setPointerCapture(pointerId);
+      fingers.set(pointerId, [px, py]);
+      end("cancel");
+      if (fingers.size > 1) return;
+      const slackPx = pointerType === "mouse" ? CLICK_PX : TAP_PX;
+      press = { px, py, atMs: timeStamp, slackPx, moved: false, grabbed: this.onGrab(px, py) };
     };
     surface.onpointermove = ({ pointerId, offsetX: px, offsetY: py }) => {
       if (!fingers.has(pointerId)) return this.onHover(px, py);
       const [fromX, fromY] = fingers.get(pointerId);
       const other = [...fingers].find(([id]) => id !== pointerId)?.[1];
       fingers.set(pointerId, [px, py]);
-      travelled += Math.hypot(px - fromX, py - fromY);
+      if (press) press.moved ||= Math.hypot(px - press.px, py - press.py) > press.slackPx;
       if (other) {
         const spread = (x, y) => Math.max(Math.hypot(x - other[0], y - other[1]), 1);
         this.zoom(spread(px, py) / spread(fromX, fromY), ...other);
-      } else if (travelled > CLICK_PX) {
-        this.touched = true;
-        this.pan(px - fromX, py - fromY);
-      }
+      } else if (press?.moved && press.grabbed) press.grabbed.move(px, py);
+      else if (press?.moved) this.#drag(px - fromX, py - fromY);
     };
-    surface.onpointerup = (event) => {
-      if (fingers.delete(event.pointerId) && travelled <= CLICK_PX) this.onClick(event.offsetX, event.offsetY);
+    surface.onpointerup = ({ pointerId, pointerType, timeStamp, offsetX: px, offsetY: py }) => {
+      if (!fingers.delete(pointerId) || !press) return;
+      const clicked = !press.moved && (pointerType === "mouse" || timeStamp - press.atMs < TAP_MS);
+      end(press.moved ? "drop" : "cancel");
+      if (clicked) this.onClick(px, py);
     };
-    surface.onpointercancel = (event) => fingers.delete(event.pointerId);
-    surface.onpointerleave = () => this.onHover(NaN, NaN);
+    surface.onpointercancel = ({ pointerId }) => {
+      fingers.delete(pointerId);
+      end("cancel");
+    };
+    surface.onpointerleave = () => this.onHover(Number.NaN, Number.NaN);
     surface.onwheel = (event) => {
       event.preventDefault();
       this.zoom(Math.exp(-event.deltaY * (event.ctrlKey ? 0.01 : 0.0015)), event.offsetX, event.offsetY);
     };
+  }
+
+  /** Arrows pan, + and - zoom, and Enter clicks in the middle. */
+  listenToKeys(surface) {
+    surface.onkeydown = (event) => {
+      const stepPx = event.shiftKey ? 4 : 40;
+      const action = {
+        ArrowLeft: () => this.#drag(stepPx, 0),
+        ArrowRight: () => this.#drag(-stepPx, 0),
+        ArrowUp: () => this.#drag(0, stepPx),
+        ArrowDown: () => this.#drag(0, -stepPx),
+        "+": () => this.zoom(1.5),
+        "=": () => this.zoom(1.5),
+        "-": () => this.zoom(1 / 1.5),
+        Enter: () => this.onClick(this.width / 2, this.height / 2),
+      }[event.key];
+      if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+      event.preventDefault();
+      action();
+    };
+  }
+
+  #drag(right, down) {
+    this.touched = true;
+    this.onDrag();
+    this.pan(right, down);
   }
 }
