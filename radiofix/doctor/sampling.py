@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka import TopicPartition
 
 from radiofix.kafka.reader import open_reader, read_between, timestamps_ms
+from radiofix.kafka.records import Record
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 from radiofix.signals.wire import is_sane
@@ -19,7 +20,7 @@ _READING_S = 20
 
 @dataclass(frozen=True)
 class Sample:
-    records: list[ConsumerRecord]  # in each partition's order
+    records: list[Record]  # in each partition's order
     first: dict[int, int]  # each partition's oldest offset
     end: dict[int, int]
     age_s: float  # of the newest record
@@ -27,7 +28,7 @@ class Sample:
 
 async def sample_topic(settings: Settings, topic: str, partitions: Sequence[int], seconds: float) -> Sample:
     """The records of the `seconds` up to the topic's newest."""
-    records: list[ConsumerRecord] = []
+    records: list[Record] = []
     async with open_reader(settings, topic) as consumer:
         assigned = [TopicPartition(topic, partition) for partition in partitions]
         async with asyncio.timeout(_READING_S):
@@ -39,7 +40,7 @@ async def sample_topic(settings: Settings, topic: str, partitions: Sequence[int]
                 since = {each: max(first[each], until[each] - step) for each in unread}
                 older = await read_between(consumer, since, until)
                 records[:0] = older
-                size += sum(record.serialized_value_size for record in older)
+                size += sum(len(record.value or b"") for record in older)
                 oldest_ms = max((record.timestamp or 0 for record in records), default=0) - 1000 * seconds
                 done = {record.partition for record in older if (record.timestamp or 0) < oldest_ms}
                 unread = {each for each in unread if since[each] > first[each] and each.partition not in done}

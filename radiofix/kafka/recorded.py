@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from aiokafka import ConsumerRecord
 
 from radiofix.errors import RadiofixError
 from radiofix.kafka.reader import decode_records, open_reader, read_between
+from radiofix.kafka.records import Record
 from radiofix.settings import Settings
 from radiofix.signals.scans import Scans
 from radiofix.signals.wire import ScanDecoder
@@ -31,7 +31,7 @@ async def read_recorded(settings: Settings, since_ms: int, until_ms: int, most: 
             if start
         }
         total = sum(stop - start for start, stop in spans.values())
-        records: list[ConsumerRecord] = []
+        records: list[Record] = []
         for partition, (start, stop) in spans.items():
             for first, last in _stretches(start, stop, most / max(total, 1)):
                 most_bytes = _MOST_BYTES * (last - first) // min(total, most)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
-from aiokafka import AIOKafkaProducer, ConsumerRecord
+from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
 
-from radiofix.kafka.producer import send_all
+from radiofix.kafka.producer import MAX_REQUEST_BYTES, send_all
+from radiofix.kafka.records import Record
 from radiofix.signals.wire import Reject
 
-_LARGEST_BYTES = 1_000_000  # with Kafka's framing, under its default limit of 1 MiB
 _KEPT_BYTES = 64 << 10  # of a message that does not fit; JSON's escapes can make it six times as long
 _FEWEST_BYTES = 256
 _DETAIL_CHARACTERS = 300
@@ -26,7 +26,7 @@ class Refused:
     partition: int | None = None
     offset: int | None = None
 
-    def as_json(self, most_bytes: int = _LARGEST_BYTES) -> bytes:
+    def as_json(self, most_bytes: int = MAX_REQUEST_BYTES) -> bytes:
         kept = self.message[:most_bytes]
         try:
             content = {"message": kept.decode()}
@@ -44,16 +44,17 @@ class Refused:
                 **content,
             }
         )
-        return encoded if len(encoded) <= _LARGEST_BYTES else self.as_json(_KEPT_BYTES)
+        return encoded if len(encoded) <= MAX_REQUEST_BYTES else self.as_json(_KEPT_BYTES)
 
 
-def refused_records(records: Sequence[ConsumerRecord], rejects: Sequence[Reject]) -> list[Refused]:
+def refused_records(records: Sequence[Record], rejects: Sequence[Reject]) -> list[Refused]:
     """The records that a decoder rejected, in their order."""
-    sources = ((records[row], reason, detail) for row, reason, detail in sorted(rejects))
-    return [
-        Refused(reason, detail, r.value or b"", r.topic, r.partition, r.offset)
-        for r, reason, detail in sources
-    ]
+    refused = []
+    for row, reason, detail in sorted(rejects):
+        record = records[row]
+        message = record.fault.batch if record.fault else record.value or b""
+        refused.append(Refused(reason, detail, message, record.topic, record.partition, record.offset))
+    return refused
 
 
 async def send_rejects(producer: AIOKafkaProducer, topic: str, refused: Sequence[Refused]) -> None:

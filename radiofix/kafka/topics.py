@@ -1,17 +1,19 @@
 """Creating the topics that are missing."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaError, RequestTimedOutError, TopicAlreadyExistsError, for_code
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.kafka.connection import open_admin
 from radiofix.settings import Settings
 
 PARTITIONS = 12  # of a topic that we create: it divides evenly among 1, 2, 3, 4, 6 or 12 workers
-_TOPIC_WAITS_S = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_CREATING_S = 60.0
+_REFUSED_S = 3.0  # another client, with more rights, may be creating them
 
 
 def worker_topics(settings: Settings) -> list[str]:
@@ -20,33 +22,51 @@ def worker_topics(settings: Settings) -> list[str]:
     return list(filter(None, topics))
 
 
-async def ensure_topics(settings: Settings, topics: Iterable[str], partitions: int = PARTITIONS) -> None:
+async def ensure_topics(
+    settings: Settings,
+    topics: Iterable[str],
+    partitions: int = PARTITIONS,
+    config: Mapping[str, str] | None = None,
+) -> None:
     """Creates those that are missing, with the broker's default replication. Names them where it may not."""
     async with open_admin(settings) as admin:
         # Asking for a topic by name would let the broker create it, with a single partition.
         missing = sorted(set(filter(None, topics)) - set(await admin.list_topics()))
         if not missing:
             return
-        refusal = await _create(admin, missing, partitions)
-        for wait_s in _TOPIC_WAITS_S:
-            described = await admin.describe_topics(missing)
-            missing = [topic["topic"] for topic in described if topic["error_code"]]
+        refusal = await _create(
+            admin, [NewTopic(topic, partitions, -1, {}, dict(config or {})) for topic in missing]
+        )
+        deadline, wait_s = time.monotonic() + (_REFUSED_S if refusal else _CREATING_S), 0.05
+        while time.monotonic() < deadline:
+            # After a refusal, the broker's own creation is better than none.
+            asked = missing if refusal else sorted(set(missing) & set(await admin.list_topics()))
+            described = await admin.describe_topics(asked) if asked else []
+            missing = sorted(
+                set(missing) - {topic["topic"] for topic in described if not topic["error_code"]}
+            )
             if not missing:
                 return
-            await asyncio.sleep(wait_s)
+            await asyncio.sleep(wait_s := min(2 * wait_s, 1))
+    if not refusal:
+        raise UnavailableError(
+            f"Kafka has not yet made {', '.join(missing)}, after {_CREATING_S:.0f} s. It may be busy."
+        )
     raise RadiofixError(
-        f"Kafka shows no topic {', '.join(missing)}, and would not create any ({refusal or 'timed out'}). "
+        f"Kafka shows no topic {', '.join(missing)}, and would not create any ({refusal}). "
         "Ask its administrator for these topics and the rights to them, as docs/worker.md lists."
     )
 
 
-async def _create(admin: AIOKafkaAdminClient, topics: Sequence[str], partitions: int) -> str:
-    """The broker's objection, if it has one."""
+async def _create(admin: AIOKafkaAdminClient, topics: Sequence[NewTopic]) -> str:
+    """The broker's objection, if it has one. After a timeout it goes on creating them."""
     try:
-        answer = await admin.create_topics([NewTopic(topic, partitions, -1, {}) for topic in topics])
+        answer = await admin.create_topics(topics)
+    except (RequestTimedOutError, TimeoutError):
+        return ""
     except (KafkaError, AttributeError) as error:  # the latter where a cluster names no controller
         return type(error).__name__
     for _, code, message in answer.topic_errors:
-        if code and for_code(code) is not TopicAlreadyExistsError:
+        if code and for_code(code) not in (TopicAlreadyExistsError, RequestTimedOutError):
             return message or for_code(code).__name__
     return ""

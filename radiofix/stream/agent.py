@@ -8,6 +8,7 @@ import numpy as np
 
 from radiofix.engine.engine import Engine, Outcome
 from radiofix.engine.fixes import Fixes
+from radiofix.kafka.reader import decode_records
 from radiofix.kafka.rejects import refused_records
 from radiofix.service.clock import now_ms
 from radiofix.service.status import Status
@@ -75,8 +76,7 @@ class Agent:
             log.info("Ready. Partitions of %s: %s. Devices: %d.", topic, held, len(self.engine))
 
     def _decode(self, records: Unapplied) -> Decoded:
-        messages = [record.value for record in records.records]
-        decoded = self.loaded.decoder.decode(messages, records.record_ms, now_ms())
+        decoded = decode_records(records.records, self.loaded.decoder)
         forgotten = self.state.is_forgotten(decoded.scans.device, decoded.arrival_ms)
         if forgotten is None or not forgotten.any():
             return decoded

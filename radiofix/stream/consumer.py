@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from radiofix.errors import RadiofixError
-from radiofix.kafka.connection import client_arguments, start_client
+from radiofix.kafka.connection import start_client
+from radiofix.kafka.consumer import new_consumer
+from radiofix.kafka.records import Record
 from radiofix.service.clock import now_ms
 from radiofix.service.status import DEPENDENCIES, Status
 from radiofix.service.tasks import pause
@@ -27,16 +29,12 @@ _STALL_S = 60.0
 _JOINING_S = 600.0  # with the loading of the partitions' state
 
 _OPTIONS = {
-    "enable_auto_commit": False,
-    "auto_offset_reset": "earliest",
-    "isolation_level": "read_committed",
     "session_timeout_ms": 6_000,  # a crashed worker's partitions move this long after its last heartbeat
     "heartbeat_interval_ms": 1_000,
     "max_poll_interval_ms": 30_000,  # and those of one that alone is cut off from Redis, after this long
     "rebalance_timeout_ms": 20_000,
     "request_timeout_ms": 30_000,
     "metadata_max_age_ms": 5_000,  # new partitions are found this soon
-    "fetch_max_bytes": 16 << 20,
 }
 
 
@@ -57,7 +55,7 @@ class Fetch:
     """What one poll brought, by partition. Once a second there is a `tick`, with records or without."""
 
     assignment: Assignment
-    records: dict[int, list[ConsumerRecord]] = field(repr=False)
+    records: dict[int, list[Record]] = field(repr=False)
     ends: dict[int, int]  # the end offsets of the partitions in `records`, when those were fetched
     tick: bool
     finished: bool = False  # the agent sets it once Redis has the results; only then are offsets committed
@@ -82,8 +80,9 @@ class GroupConsumer:
         self._next_tick = self._fetched_at = self._moved_at = time.monotonic()
 
     async def start(self) -> None:
-        options = client_arguments(self._settings) | _OPTIONS | {"fetch_max_wait_ms": self._idle_wait_ms}
-        kafka = AIOKafkaConsumer(group_id=self.group, **options)
+        kafka = new_consumer(
+            self._settings, group_id=self.group, fetch_max_wait_ms=self._idle_wait_ms, **_OPTIONS
+        )
         try:
             await start_client(kafka, self._settings)
         except BaseException:

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 import numpy as np
-from aiokafka import ConsumerRecord
 
 from radiofix.engine.engine import Engine, Outcome
 from radiofix.engine.fixes import Event
 from radiofix.kafka.reader import timestamps_ms
+from radiofix.kafka.records import Record
 from radiofix.service.clock import now_ms
 from radiofix.signals.arrays import Bools, Int64s, Texts
 from radiofix.signals.wire import is_sane
@@ -34,7 +34,7 @@ _QUIET_MS = 3_000
 class Unapplied:
     """The n records of a fetch that are still to be applied, each partition's in order."""
 
-    records: list[ConsumerRecord]
+    records: list[Record]
     partition: Int64s
     record_ms: Int64s
     reached: dict[int, tuple[int, int]]  # each partition's last offset and highest timestamp, once applied
@@ -115,7 +115,7 @@ class State:
         replayed = sum(map(len, fetch.records.values())) - len(records)
         return Unapplied(records, partition_of_each, record_ms, reached, replayed)
 
-    def _applied(self, partition: int, records: list[ConsumerRecord]) -> int:
+    def _applied(self, partition: int, records: list[Record]) -> int:
         return bisect_right(records, self._checkpoints[partition].offset, key=attrgetter("offset"))
 
     def is_forgotten(self, devices: Texts, arrival_ms: Int64s) -> Bools | None:
