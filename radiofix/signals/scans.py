@@ -6,16 +6,23 @@ from typing import Self
 
 import numpy as np
 
-from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s, Texts, offsets, ranges
+from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s, Texts, offsets, ranges
 
 NO_TIME = -1
 WEAKEST_DBM = -120.0
 MAX_READINGS = 4096
+_LONGEST_ODOMETER_M = 1e12
 
 
 def is_heard(rssi_dbm: Float32s) -> Bools:
-    """False for the ways that radios and tables say "not heard": 0, 100, 127, NaN, -200."""
-    return (rssi_dbm < 0) & (rssi_dbm >= WEAKEST_DBM)
+    """False for the ways that radios and tables say "not heard": -1, 0, 100, 127, NaN, -200."""
+    return (rssi_dbm < -1) & (rssi_dbm >= WEAKEST_DBM)
+
+
+def sound_odometers(odometer_m: Float64s) -> Float64s | None:
+    """(n, 2) readings as `Scans` holds them: NaN unless both numbers are sound, and None if none are."""
+    sound = (np.abs(odometer_m) < _LONGEST_ODOMETER_M).all(axis=1, keepdims=True)
+    return np.where(sound, odometer_m, np.nan) if sound.any() else None
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,9 @@ class Scans:
     ap: Int32s  # (m,) indices into `aps`
     rssi_dbm: Float32s  # (m,)
     aps: Sequence[str]  # canonical ids
+    # Each of these is NaN where a scan does not say, and may be None if no scan does.
+    odometer_m: Float64s | None = None  # (n, 2) the running total east and north, from any origin
+    moving: Float32s | None = None  # (n,) 1 or 0
 
     def __len__(self) -> int:
         return len(self.time_ms)
@@ -37,6 +47,13 @@ class Scans:
     def alone(self) -> Bools:
         """(n,) the scans with no device or no time, which no other scan can be said to precede."""
         return (self.time_ms == NO_TIME) | (self.device == "")
+
+    def motion(self) -> tuple[Float64s, Float32s]:
+        """`odometer_m` and `moving`, with NaNs in place of None."""
+        return (
+            np.full((len(self), 2), np.nan) if self.odometer_m is None else self.odometer_m,
+            np.full(len(self), np.nan, np.float32) if self.moving is None else self.moving,
+        )
 
     def take(self, rows: Int64s) -> Self:
         """The scans at these indices, in this order."""
@@ -49,6 +66,8 @@ class Scans:
             indptr=indptr,
             ap=self.ap[readings],
             rssi_dbm=self.rssi_dbm[readings],
+            odometer_m=None if self.odometer_m is None else self.odometer_m[rows],
+            moving=None if self.moving is None else self.moving[rows],
         )
 
     def keeping(self, readings: Bools) -> Self:
@@ -68,6 +87,7 @@ class Scans:
     def concat(cls, batches: Sequence[Self]) -> Self:
         """One batch from several, whose `aps` may differ."""
         aps = tuple(dict.fromkeys(name for batch in batches for name in batch.aps))
+        odometer_m, moving = map(np.concatenate, zip(*(batch.motion() for batch in batches), strict=True))
         return cls(
             device=np.concatenate([batch.device for batch in batches]),
             time_ms=np.concatenate([batch.time_ms for batch in batches]),
@@ -76,4 +96,6 @@ class Scans:
             ap=np.concatenate([batch.numbered_from(aps).ap for batch in batches]),
             rssi_dbm=np.concatenate([batch.rssi_dbm for batch in batches]),
             aps=aps,
+            odometer_m=sound_odometers(odometer_m),
+            moving=None if np.isnan(moving).all() else moving,
         )

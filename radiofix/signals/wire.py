@@ -1,17 +1,18 @@
 """Scans as JSON messages, decoded a whole fetch at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, pairwise, repeat
 from typing import ClassVar, NamedTuple
 
 import msgspec
 import numpy as np
 
-from radiofix.signals.arrays import Bools, Float64s, Int64s, offsets, row_of_each
+from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, offsets, row_of_each
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, device_id, too_long
-from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard
+from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard, sound_odometers
 
 MAX_MESSAGE_BYTES = 1 << 20
 YEAR_2000_MS = 946_684_800_000
@@ -27,6 +28,15 @@ class Scan(msgspec.Struct, gc=False, omit_defaults=True):
     rssi: dict[str, float | None]
     time: float | str | None = None
     heading: float | None = None
+    odometer: tuple[float, float] | None = None
+    moving: bool | None = None
+
+
+class _OddScan(Scan, gc=False):
+    """With its motion fields unread, so that a bad one costs only itself."""
+
+    odometer: msgspec.Raw = msgspec.Raw(b"null")  # type: ignore[assignment]
+    moving: msgspec.Raw = msgspec.Raw(b"null")  # type: ignore[assignment]
 
 
 class Report(msgspec.Struct, gc=False):
@@ -36,6 +46,8 @@ class Report(msgspec.Struct, gc=False):
     rssi: dict[str, float | None] = msgspec.field()
     time: float | str | None = None
     heading: ClassVar[None] = None
+    odometer: ClassVar[None] = None
+    moving: ClassVar[None] = None
 
 
 class _Roles(NamedTuple):
@@ -63,6 +75,7 @@ class Decoded:
     arrival_ms: Int64s  # (n,)
     rejects: list[Reject]
     wrong_clocks: int  # scans whose time was absurd, so that arrival stood in
+    bad_odometers: int = 0  # scans whose odometer was not a pair of numbers, and was ignored
 
 
 def to_epoch_ms(numbers: Float64s) -> Float64s:
@@ -173,7 +186,9 @@ class ScanDecoder:
             claimed = np.array([scan.time for scan in good], np.float64)
             time_ms, arrival_ms, wrong_clocks = settle_times(claimed, record_ms[rows], now_ms)
         device = np.array([scan.device for scan in good], object)
-        scans = Scans(device, time_ms, heading_deg, indptr, ap, rssi_dbm, self._ap_numbers.aps)
+        odometer_m, moving, bad_odometers = _motion(good)
+        aps = self._ap_numbers.aps
+        scans = Scans(device, time_ms, heading_deg, indptr, ap, rssi_dbm, aps, odometer_m, moving)
 
         if (ap < 0).any():
             spoilt = np.unique(row_of_each(indptr)[ap < 0])
@@ -181,13 +196,19 @@ class ScanDecoder:
             rejects += [Reject(row, "too_large", detail) for row in rows[spoilt].tolist()]
             kept = np.delete(np.arange(len(scans)), spoilt)
             scans, rows, arrival_ms = scans.take(kept), rows[kept], arrival_ms[kept]
-        return Decoded(scans.keeping(is_heard(scans.rssi_dbm)), rows, arrival_ms, rejects, wrong_clocks)
+        scans = scans.keeping(is_heard(scans.rssi_dbm))
+        return Decoded(scans, rows, arrival_ms, rejects, wrong_clocks, bad_odometers)
 
     def _scan(self, message: bytes) -> Scan | Report:
         if len(message) > MAX_MESSAGE_BYTES:
             raise Refusal("too_large", f"the message is over {MAX_MESSAGE_BYTES} bytes")
         try:
-            scan = self._decode(message)
+            try:
+                scan = self._decode(message)
+            except msgspec.ValidationError as error:
+                if "`$.odometer" not in str(error) and "`$.moving" not in str(error):
+                    raise
+                scan = _decode_odd(message)
         except msgspec.ValidationError as error:
             field = self._roles.listener
             raise Refusal(f"no_{field}" if field in str(error) else "bad_field", str(error)) from None
@@ -199,6 +220,26 @@ class ScanDecoder:
         if type(scan.time) is str:
             scan.time = parse_time(scan.time)
         return scan
+
+
+def _decode_odd(message: bytes) -> Scan:
+    odd = msgspec.json.decode(message, type=_OddScan, strict=False)
+    scan = Scan(odd.device, odd.rssi, odd.time, odd.heading, (np.nan, np.nan))
+    with suppress(msgspec.ValidationError):
+        scan.odometer = msgspec.json.decode(odd.odometer, type=tuple[float, float] | None, strict=False)
+    with suppress(msgspec.ValidationError):
+        scan.moving = msgspec.json.decode(odd.moving, type=bool | None, strict=False)
+    return scan
+
+
+def _motion(scans: list[Scan | Report]) -> tuple[Float64s | None, Float32s | None, int]:
+    """The scans' `odometer_m` and `moving`, and how many odometers were sent but are of no use."""
+    odometers, moving = [scan.odometer for scan in scans], [scan.moving for scan in scans]
+    odometer_m, bad = None, len(scans) - odometers.count(None)
+    if bad:
+        odometer_m = sound_odometers(np.array([each or (np.nan, np.nan) for each in odometers]))
+        bad -= 0 if odometer_m is None else int(np.count_nonzero(~np.isnan(odometer_m[:, 0])))
+    return odometer_m, None if moving.count(None) == len(scans) else np.array(moving, np.float32), bad
 
 
 class ReportDecoder(ScanDecoder):
@@ -213,18 +254,12 @@ def encode_scans(scans: Scans) -> list[bytes]:
     # Whole dBm, the usual case, are written without a decimal point.
     rounded = scans.rssi_dbm.astype(np.float64).round(2)
     levels = (rounded.astype(np.int64) if (rounded % 1 == 0).all() else rounded).tolist()
-    bounds = scans.indptr.tolist()
-    encode = msgspec.json.Encoder().encode
-    return [
-        encode(
-            Scan(
-                device,
-                dict(zip(names[first:last], levels[first:last], strict=True)),
-                None if time_ms == NO_TIME else time_ms,
-                heading if heading == heading else None,
-            )
-        )
-        for device, time_ms, heading, first, last in zip(
-            scans.device, scans.time_ms.tolist(), scans.heading_deg.tolist(), bounds, bounds[1:], strict=False
-        )
-    ]
+    readings = (dict(zip(names[a:b], levels[a:b], strict=True)) for a, b in pairwise(scans.indptr.tolist()))
+    times = [None if time_ms == NO_TIME else time_ms for time_ms in scans.time_ms.tolist()]
+    headings = [heading if heading == heading else None for heading in scans.heading_deg.tolist()]
+    odometers: Iterable[tuple[float, float] | None] = repeat(None)
+    if scans.odometer_m is not None:
+        odometers = [(east, north) if east == east else None for east, north in scans.odometer_m.tolist()]
+    moving = repeat(None) if scans.moving is None else map({0: False, 1: True}.get, scans.moving.tolist())
+    messages = map(Scan, scans.device, readings, times, headings, odometers, moving)
+    return list(map(msgspec.json.Encoder().encode, messages))

@@ -134,7 +134,7 @@ class World:
             chunk = slice(first, first + _CHUNK)
             levels = self.mean_levels(xy[chunk], floor[chunk]) + gains_db[chunk, None].astype(np.float32)
             row, ap = np.nonzero(levels > radio.weakest_dbm - _LUCK_SIGMAS * radio.noise_db - 1)
-            rssi_dbm = np.minimum(np.rint(levels[row, ap] + rng.normal(0, radio.noise_db, len(row))), -1)
+            rssi_dbm = np.minimum(np.rint(levels[row, ap] + rng.normal(0, radio.noise_db, len(row))), -2)
             heard = (rssi_dbm >= radio.weakest_dbm) & (rng.random(len(row)) >= radio.missed)
             counts.append(np.bincount(row[heard], minlength=len(levels)))
             aps.append(ap[heard].astype(np.int32))

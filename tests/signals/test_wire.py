@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from radiofix.signals.scans import Scans
 from radiofix.signals.wire import MAX_MESSAGE_BYTES, ReportDecoder, ScanDecoder, encode_scans
 
 NOW_MS = 1_767_225_660_000  # 2026-01-01 00:01:00 UTC
@@ -86,10 +87,30 @@ def test_the_clock_stands_in_for_an_absurd_record_timestamp(record_ms):
     assert decoded.arrival_ms.tolist() == [NOW_MS, NOW_MS]
 
 
-@pytest.mark.parametrize("level", [0, 100, 127, 0.5, None, -120.5, -1e300, "100"])
+@pytest.mark.parametrize("level", [-1, 0, 100, 127, 0.5, None, -120.5, -1e300, "100"])
 def test_a_reading_that_was_not_heard_leaves_the_scan(level):
     decoded = decode(scan(rssi={"a": "-61.5", "b": level, "c": -120}))
     assert readings(decoded.scans) == {"a": -61.5, "c": -120}
+
+
+@pytest.mark.parametrize(
+    "odometer", [5, "far", [], [1], [1, 2, 3], [1, None], ["nan", 2], [1e300, 0], {"x": 1}]
+)
+def test_an_odometer_that_is_no_pair_of_numbers_is_ignored_and_the_scan_stays(odometer):
+    decoded = decode(scan(odometer=odometer, moving=False), scan(odometer=[1, "2.5"], moving="maybe"), scan())
+    assert (decoded.rejects, decoded.bad_odometers, readings(decoded.scans)) == ([], 1, {MAC: -60})
+    np.testing.assert_array_equal(decoded.scans.odometer_m, [[np.nan, np.nan], [1, 2.5], [np.nan, np.nan]])
+    np.testing.assert_array_equal(decoded.scans.moving, [0, np.nan, np.nan])
+
+
+def test_scans_with_and_without_odometers_join():
+    joined = Scans.concat([decode(scan()).scans, decode(scan(odometer=[1, 2], moving=True)).scans])
+    with_one, without = map(json.loads, encode_scans(joined.take(np.array([1, 0]))))
+    assert (with_one["odometer"], with_one["moving"], list(without)) == (
+        [1, 2],
+        True,
+        ["device", "rssi", "time"],
+    )
 
 
 def test_empty_scans_unknown_fields_and_headings():
@@ -167,14 +188,20 @@ good_scans = st.fixed_dictionaries(
     {
         "device": names,
         "time": st.integers(10**12, RECORD_MS),
-        "rssi": st.dictionaries(names, st.integers(-480, -1).map(lambda quarters: quarters / 4), max_size=5),
+        "rssi": st.dictionaries(names, st.integers(-480, -5).map(lambda quarters: quarters / 4), max_size=5),
     },
-    optional={"heading": st.integers(0, 359)},
+    optional={
+        "heading": st.integers(0, 359),
+        "odometer": st.lists(st.floats(-1e9, 1e9), min_size=2, max_size=2),
+        "moving": st.booleans(),
+    },
 )
 odd_scans = st.builds(
     lambda good, changes: good | changes,
     good_scans,
-    st.dictionaries(st.sampled_from(["device", "time", "rssi", "heading"]), anything, max_size=2),
+    st.dictionaries(
+        st.sampled_from(["device", "time", "rssi", "heading", "odometer", "moving"]), anything, max_size=2
+    ),
 )
 
 
