@@ -1,13 +1,15 @@
-"""The devices in memory: by slot, each has a record and its recent scans, which together are its snapshot."""
+"""The devices in memory, by slot. A record and three parts of varying size make each one's snapshot."""
 
 import zlib
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from radiofix.engine import migration
 from radiofix.engine.admission import CLOCK
+from radiofix.engine.moves import MOVE
 from radiofix.engine.tracker import TRACK
 from radiofix.engine.zones import PLACE
 from radiofix.signals.arrays import Int64s
@@ -16,27 +18,37 @@ RECORD = np.dtype(
     [
         ("version", np.uint32),  # 0 in a free slot
         ("model_key", np.uint32),  # whose AP and floor numbers the recent scans and the track hold
+        ("frame_key", np.uint32),  # whose metres the track is in
+        ("site_key", np.uint32),  # the site that its stays and last move agree with
+        ("type_key", np.uint32),  # 0 if it is not registered
         ("partition", np.int32),
-        ("named", np.bool_),
+        ("stays_bytes", np.uint32),
+        ("particles_bytes", np.uint32),
+        ("retyped", np.bool_),  # since its last move
         ("clock", CLOCK),
         ("track", TRACK),
         ("place", PLACE),
+        ("move", MOVE),
     ],
     align=True,
 )
-# Follows the layout by itself. Raise the number when a field or `recent.py` changes only its meaning.
+# Follows the layout by itself. Raise the number when a field or a part changes only its meaning.
 VERSION = zlib.crc32(f"1 {RECORD.descr}".encode())
 _VERSION_BYTES = np.uint32(VERSION).tobytes()
 _FIRST_SLOTS = 1024
 
 
 class Devices:
-    def __init__(self, named: Container[str]) -> None:
+    def __init__(self) -> None:
         self.slot_of: dict[str, int] = {}
         self.names: list[str] = []
-        self.recent: list[bytes] = []
         self.records: NDArray[Any] = np.zeros(0, RECORD)
-        self._named = named
+        self.stays: list[
+            bytes
+        ] = []  # the floor and name of each zone that it is in, which may be gone by now
+        self.particles: list[bytes] = []
+        self.recent: list[bytes] = []
+        self._type_keys: Mapping[str, int] = {}
         self._free: list[int] = []
         self._grow(_FIRST_SLOTS)
 
@@ -57,28 +69,47 @@ class Devices:
         self._bytes[slots] = 0
         for slot in slots.tolist():
             del self.slot_of[self.names[slot]]
-            self.names[slot], self.recent[slot] = "", b""
+            self.names[slot] = ""
+            self.stays[slot] = self.particles[slot] = self.recent[slot] = b""
             self._free.append(slot)
 
     def in_use(self) -> Int64s:
         return np.flatnonzero(self.records["version"])
 
+    def use_register(self, type_keys: Mapping[str, int]) -> None:
+        self._type_keys = type_keys
+        self._retype(self.in_use())
+
     def snapshots(self, slots: Int64s) -> list[bytes]:
         records = self._bytes[slots].view(f"V{RECORD.itemsize}").ravel().tolist()
-        return [record + self.recent[slot] for record, slot in zip(records, slots.tolist(), strict=True)]
+        stays, particles, recent = self.stays, self.particles, self.recent
+        pairs = zip(records, slots.tolist(), strict=True)
+        return [record + stays[slot] + particles[slot] + recent[slot] for record, slot in pairs]
 
     def restore(self, snapshots: Mapping[str, bytes]) -> tuple[Int64s, list[str]]:
-        """The slots filled, and the devices left out: of another version, or fresher in memory."""
-        usable = [device for device, snapshot in snapshots.items() if _readable(snapshot)]
-        stored = np.frombuffer(b"".join(snapshots[device][: RECORD.itemsize] for device in usable), RECORD)
-        slots = self.slots(usable)
+        """The slots filled, and the devices left out: of an unknown version, or fresher in memory."""
+        usable = {device: each for device, each in snapshots.items() if _readable(each)}
+        if len(usable) < len(snapshots):
+            usable |= migration.upgraded(snapshots, RECORD, VERSION)
+        stored = np.frombuffer(b"".join(each[: RECORD.itemsize] for each in usable.values()), RECORD)
+        slots = self.slots(list(usable))
         newer = stored["clock"]["arrival_ms"] >= self.records["clock"]["arrival_ms"][slots]
-        slots, named = slots[newer], self.records["named"][slots[newer]]
+        slots = slots[newer]
         self._bytes[slots] = stored.view(np.uint8).reshape(-1, RECORD.itemsize)[newer]
-        self.records["named"][slots] = named
-        for slot in slots.tolist():
-            self.recent[slot] = snapshots[self.names[slot]][RECORD.itemsize :]
+        self._retype(slots)
+        sizes = stored["stays_bytes"][newer].tolist(), stored["particles_bytes"][newer].tolist()
+        for slot, stays, particles in zip(slots.tolist(), *sizes, strict=True):
+            parts = usable[self.names[slot]][RECORD.itemsize :]
+            self.stays[slot], self.particles[slot] = parts[:stays], parts[stays : stays + particles]
+            self.recent[slot] = parts[stays + particles :]
         return slots, list(snapshots.keys() - {self.names[slot] for slot in slots.tolist()})
+
+    def _retype(self, slots: Int64s) -> None:
+        find, names = self._type_keys.get, self.names
+        keys = np.array([find(names[slot], 0) for slot in slots.tolist()], np.uint32)
+        changed = keys != self.records["type_key"][slots]
+        for name, value in (("type_key", keys[changed]), ("site_key", 0), ("retyped", True)):
+            self.records[name][slots[changed]] = value
 
     def _add(self, devices: list[str]) -> None:
         if len(devices) > len(self._free):
@@ -88,7 +119,7 @@ class Devices:
             self.slot_of[device], self.names[slot] = slot, device
         self.records["version"][slots] = VERSION
         self.records["partition"][slots] = -1
-        self.records["named"][slots] = [device in self._named for device in devices]
+        self.records["type_key"][slots] = [self._type_keys.get(device, 0) for device in devices]
 
     def _grow(self, more: int) -> None:
         size = len(self.records)
@@ -98,7 +129,8 @@ class Devices:
         # Whole records move many times faster as bytes than field by field.
         self._bytes = self.records.view(np.uint8).reshape(-1, RECORD.itemsize)
         self.names += [""] * more
-        self.recent += [b""] * more
+        for part in (self.stays, self.particles, self.recent):
+            part += [b""] * more
         self._free += range(size + more - 1, size - 1, -1)
 
 

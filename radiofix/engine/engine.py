@@ -4,21 +4,21 @@ The worker, `locate` and `evaluate` all run this. The same scans in the same ord
 same fixes, however they are batched, and whether or not snapshots carried the devices in between.
 """
 
-import hashlib
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 
-import msgspec
 import numpy as np
 
-from radiofix.engine import admission, recent, tracker, zones
+from radiofix.engine import admission, recent, tracker
 from radiofix.engine.admission import Limits as Limits
-from radiofix.engine.admission import Steps
+from radiofix.engine.admission import Stamps, Steps
 from radiofix.engine.devices import Devices
-from radiofix.engine.fixes import Event, Fixes
-from radiofix.engine.floors import Floors
+from radiofix.engine.floors import Floors, check_fit
+from radiofix.engine.layout import Layout
+from radiofix.engine.reporter import Outcome as Outcome
+from radiofix.engine.reporter import Recorded, Reporter
+from radiofix.engine.shapes import key_of
 from radiofix.models.estimator import Estimates
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Bools, Int64s, offsets
@@ -31,37 +31,38 @@ NO_FIX_REASONS = ("empty", "unknown_aps", "duplicate", "late", "outside")
 NOTICES = ("clock_jumped", "changed_partition", "evicted")
 
 
-@dataclass
-class Outcome:
-    fixes: Fixes | None = None
-    events: list[Event] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)  # by NO_FIX_REASONS and NOTICES
-    # The devices whose state changed, each one's partition, and their slots for `Engine.snapshots`.
-    changed: list[str] = field(default_factory=list)
-    partitions: Int64s = field(default_factory=lambda: np.zeros(0, np.int64))
-    slots: Int64s = field(default_factory=lambda: np.zeros(0, np.int64))
-    # Snapshots to delete, as (device, partition): it was lost or evicted, or is now on another partition.
-    left: list[tuple[str, int]] = field(default_factory=list)
-    model_seconds: float = 0.0
-
-
 class Engine:
-    def __init__(self, model: Model, site: Site | None = None, limits: Limits | None = None) -> None:
-        self.site, self.limits = site or Site(), limits or Limits()
-        self._devices = Devices(self.site.names)
-        zone_names, self._shapes = zones.lay_out(self.site.zones)
-        self._zone_labels = np.array([*zone_names, None], object)  # zone -1 finds the None
-        self.use_model(model)
+    def __init__(
+        self, model: Model, site: Site | None = None, limits: Limits | None = None, record: Recorded = "none"
+    ) -> None:
+        """`record` says whose moves to give out."""
+        self.limits, self._record, self._devices = limits or Limits(), record, Devices()
+        self._use(model, Layout.of(site or Site()))
 
     def __len__(self) -> int:
         """The devices in memory."""
         return len(self._devices)
 
+    @property
+    def site(self) -> Site:
+        return self.layout.site
+
     def use_model(self, model: Model) -> None:
-        """From the next batch on. Tracks carry over; windows are cleared."""
-        self.model, self._floors = model, Floors(model, self.site)
-        self._model_key = zones.key_of(model.id)
+        """From the next batch on. Tracks carry over, unless its metres differ; windows are cleared."""
+        self._use(model, self.layout)
         self._carry_over(self._devices.in_use())
+
+    def use_site(self, site: Site | Layout) -> Outcome:
+        """Tracks carry over, and stays follow the new zones. A site that is refused changes nothing."""
+        self._use(self.model, site if isinstance(site, Layout) else Layout.of(site, self.layout))
+        return self.rezone()
+
+    def rezone(self) -> Outcome:
+        """Applies the site to devices whose snapshots were made under another, as their next scan would."""
+        outcome = Outcome()
+        slots = self._reporter.rezone(self._devices.in_use(), outcome)
+        self._note_changes(slots, self._devices.records["partition"][slots].astype(np.int64), outcome)
+        return outcome
 
     def process(
         self,
@@ -69,10 +70,12 @@ class Engine:
         arrival_ms: Int64s | None = None,
         partition: Int64s | None = None,
         *,
+        sent_ms: Int64s | None = None,
         every_scan: bool = False,
     ) -> Outcome:
         """Takes scans in their order of arrival. `scans.aps` must start with the model's.
 
+        `sent_ms` is when each one's producer says that it sent it, if that may differ from its arrival.
         Scans that do not advance the tracker give a provisional fix: each device's last, or `every_scan`.
         """
         outcome = Outcome()
@@ -82,12 +85,17 @@ class Engine:
         rows, slot = rows[by_device], slot[by_device]
         last = np.flatnonzero(np.diff(slot, append=-1))
         self._note_changes(slot[last], 0 * last if partition is None else partition[rows[last]], outcome)
-        steps = self._admit(scans, rows, slot, scans.time_ms if arrival_ms is None else arrival_ms, outcome)
+        self._reporter.rezone(slot[last], outcome)
+        outcome.fixes = None
+        arrival_ms = scans.time_ms if arrival_ms is None else arrival_ms
+        digest = admission.digests(scans.time_ms, scans.indptr, scans.ap, scans.rssi_dbm, len(self.model.aps))
+        stamps = Stamps(scans.time_ms, arrival_ms if sent_ms is None else sent_ms, arrival_ms, digest)
+        steps = self._admit(rows, slot, stamps, outcome)
         if len(steps.row):
             bounds = np.flatnonzero(np.diff(steps.slot, prepend=-1, append=-1))
             windows = self._windows(scans, steps, bounds)
             wanted, estimates = self._estimate(windows, steps.advances | every_scan, bounds[1:] - 1, outcome)
-            self._locate(scans, steps.take(wanted), estimates, outcome)
+            self._locate(scans, steps.take(wanted), windows.take(wanted), estimates, outcome)
         self._evict(outcome)
         return outcome
 
@@ -98,7 +106,7 @@ class Engine:
         """
         records, outcome = self._devices.records, Outcome()
         if now_ms:
-            silent_from_ms = records["clock"]["arrival_ms"] + self.limits.silence_ms
+            silent_from_ms = self._heard_ms() + self.limits.silence_ms
             slots = np.flatnonzero((silent_from_ms <= max(now_ms.values())) & (records["version"] != 0))
             now = [now_ms.get(partition, 0) for partition in records["partition"][slots].tolist()]
             self._lose(slots[silent_from_ms[slots] <= np.array(now)], outcome)
@@ -132,6 +140,13 @@ class Engine:
         slot_of = self._devices.slot_of
         self._devices.remove(np.array([slot_of[device] for device in slot_of.keys() & devices], np.int64))
 
+    def _use(self, model: Model, layout: Layout) -> None:
+        check_fit(model, layout.site)
+        self.model, self.layout, self._floors = model, layout, Floors(model, layout.site)
+        self._model_key, self._frame_key = key_of(model.id), key_of(repr(model.frame)) if model.frame else 0
+        self._reporter = Reporter(self._devices, layout, self._floors, model.id, self.limits, self._record)
+        self._devices.use_register(layout.type_keys)
+
     def _usable(self, scans: Scans, outcome: Outcome) -> Int64s:
         """The scans that heard a known AP. The others take no memory and change no state."""
         known = np.diff(offsets(scans.ap < len(self.model.aps))[scans.indptr])
@@ -141,10 +156,8 @@ class Engine:
             outcome.counts += Counter(empty=empty, unknown_aps=len(scans) - len(rows) - empty)
         return rows
 
-    def _admit(self, scans: Scans, rows: Int64s, slot: Int64s, arrival_ms: Int64s, outcome: Outcome) -> Steps:
-        digest = admission.digests(scans.time_ms, scans.indptr, scans.ap, scans.rssi_dbm, len(self.model.aps))
-        clocks = self._devices.records["clock"]
-        verdict, steps = admission.admit(clocks, rows, slot, (scans.time_ms, arrival_ms, digest), self.limits)
+    def _admit(self, rows: Int64s, slot: Int64s, stamps: Stamps, outcome: Outcome) -> Steps:
+        verdict, steps = admission.admit(self._devices.records["clock"], rows, slot, stamps, self.limits)
         if not verdict.any():
             return steps
         _, jumped, duplicate, late = np.bincount(verdict, minlength=4).tolist()
@@ -160,7 +173,7 @@ class Engine:
             outcome.left.append((outcome.changed[index], int(before[index])))
             outcome.counts["changed_partition"] += 1
         records["partition"][slots] = partitions
-        records["model_key"][slots] = self._model_key
+        records["model_key"][slots], records["frame_key"][slots] = self._model_key, self._frame_key
 
     def _windows(self, scans: Scans, steps: Steps, bounds: Int64s) -> Windows:
         packed, slots = self._devices.recent, steps.slot[bounds[:-1]].tolist()
@@ -184,70 +197,54 @@ class Engine:
         outcome.model_seconds = time.perf_counter() - began
         return rows, estimates
 
-    def _locate(self, scans: Scans, steps: Steps, estimates: Estimates, outcome: Outcome) -> None:
-        records, floors, rows = self._devices.records, self._floors, steps.row
-        floor, xy, accuracy_m = tracker.follow(records["track"], *steps[1:5], estimates)
-        xy = floors.onto_plans(floor, xy)
-        zone, crossings = zones.cross(
-            records["place"], steps, floors.keys[floor], xy, accuracy_m, self._shapes
+    def _locate(
+        self, scans: Scans, steps: Steps, windows: Windows, estimates: Estimates, outcome: Outcome
+    ) -> None:
+        at = tracker.follow(self._devices.records["track"], *steps[1:5], estimates)
+        at = at._replace(xy=self._floors.onto_plans(at.floor, at.xy))
+        fixes = self._reporter.report(
+            steps, scans.device[steps.row], at, np.zeros(len(steps.row), bool), outcome
         )
-        # At one scan: lost, then exits, then entries.
-        for each in sorted(crossings, key=lambda crossing: (crossing.row, -crossing.type)):
-            times_ms = steps.silent_since_ms if each.type == zones.LOST else steps.time_ms
-            outcome.events.append(self._event(scans.device[rows[each.row]], int(times_ms[each.row]), each))
-        found = np.flatnonzero(floor >= 0)
-        if len(found) < len(rows):
-            outcome.counts["outside"] += len(rows) - len(found)
+        found = np.flatnonzero(at.floor >= 0)
+        if len(found) < len(fixes):
+            outcome.counts["outside"] += len(fixes) - len(found)
+            fixes, windows = fixes.take(found), windows.take(found)
         if len(found):
-            outcome.fixes = Fixes(
-                row=rows[found],
-                device=scans.device[rows[found]],
-                time_ms=steps.time_ms[found],
-                xy=xy[found],
-                floor=floors.labels[floor[found]],
-                accuracy_m=accuracy_m[found],
-                zone=self._zone_labels[zone[found]],
-                lat_lon=floors.degrees(floor[found], xy[found]),
-                model=self.model.id,
-            )
+            outcome.fixes, outcome.windows = fixes, windows
+
+    def _heard_ms(self) -> Int64s:
+        clock = self._devices.records["clock"]
+        return np.maximum(clock["arrival_ms"], clock["sent_ms"])
 
     def _evict(self, outcome: Outcome) -> None:
         excess = len(self._devices) - self.limits.most_devices
         if excess > 0:
             records = self._devices.records
-            spare = (records["version"] != 0) & ~records["named"]
+            spare = (records["version"] != 0) & (records["type_key"] == 0)
             spare[outcome.slots] = False
             slots = np.flatnonzero(spare)
             # A hundredth more than must go, so that this search is rare.
             count = excess + self.limits.most_devices // 100
             if count < len(slots):
-                slots = slots[np.argpartition(records["clock"]["arrival_ms"][slots], count)[:count]]
+                slots = slots[np.argpartition(self._heard_ms()[slots], count)[:count]]
             outcome.counts["evicted"] += len(slots)
             self._lose(slots, outcome)
 
     def _lose(self, slots: Int64s, outcome: Outcome) -> None:
-        records = self._devices.records
         devices = [self._devices.names[slot] for slot in slots.tolist()]
-        outcome.left += zip(devices, records["partition"][slots].tolist(), strict=True)
-        times_ms = records["clock"]["time_ms"][slots].tolist()
-        for lost in zones.lose(records["place"], slots, self._shapes):
-            outcome.events.append(self._event(devices[lost.row], times_ms[lost.row], lost))
+        outcome.left += zip(devices, self._devices.records["partition"][slots].tolist(), strict=True)
+        rezoned = Outcome(events=outcome.events, moves=outcome.moves)  # its fixes are of no use
+        self._reporter.rezone(slots, rezoned)
+        self._reporter.lose(slots, outcome)
         self._devices.remove(slots)
 
-    def _event(self, device: str, time_ms: int, crossing: zones.Crossing) -> Event:
-        kind, zone = zones.EVENT_TYPES[crossing.type], self._zone_labels[crossing.zone]
-        floor = self._floors.label_of_key.get(crossing.floor_key, "")
-        identity = hashlib.blake2b(msgspec.json.encode([kind, device, time_ms, floor, zone]), digest_size=12)
-        x, y = round(crossing.x, 3), round(crossing.y, 3)
-        return Event(identity.hexdigest(), kind, device, time_ms, zone, floor, x, y)
-
     def _carry_over(self, slots: Int64s) -> None:
-        """Renumbers the state that another model made."""
-        records = self._devices.records
+        """Renumbers the state that another model made. Its survey may have had other metres or floors."""
+        records, track = self._devices.records, self._devices.records["track"]
         slots = slots[records["model_key"][slots] != self._model_key]
         floor = self._floors.numbers(records["place"]["floor_key"][slots])
-        records["track"]["floor"][slots] = floor
-        records["track"][slots[floor < 0]] = np.zeros((), tracker.TRACK)
-        records["model_key"][slots] = self._model_key
+        track["floor"][slots], track["in_doubt"][slots] = floor, True
+        track["usual_m2"][slots[(floor < 0) | (records["frame_key"][slots] != self._frame_key)]] = 0
+        records["model_key"][slots], records["frame_key"][slots] = self._model_key, self._frame_key
         for slot in slots.tolist():
             self._devices.recent[slot] = b""

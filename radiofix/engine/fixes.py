@@ -1,6 +1,6 @@
-"""What the engine gives out: fixes and events, as arrays and as messages."""
+"""What the engine gives out: fixes, moves and events, as arrays and as messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from radiofix.signals.arrays import Float32s, Float64s, Int64s, Texts
+from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, Texts
 
 
 class Fix(msgspec.Struct, gc=False, omit_defaults=True):
@@ -22,9 +22,19 @@ class Fix(msgspec.Struct, gc=False, omit_defaults=True):
     model: str
     lat: float | None = None
     lon: float | None = None
+    zone_probability: float | None = None
 
 
-class Event(msgspec.Struct, gc=False):
+class Move(Fix, gc=False, kw_only=True):
+    """A fix that history keeps. It stands for the device's place until the next, or for `ttl_ms`."""
+
+    ttl_ms: int
+    zones: tuple[str, ...] = ()  # those that it has entered and not left
+    type: str | None = None
+    lost: bool = False  # this is its last place, and it is now in no zone
+
+
+class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """A device entered or left a zone, or was lost, which ends its stay in every zone."""
 
     id: str  # the same whenever the same scans are processed again
@@ -35,19 +45,23 @@ class Event(msgspec.Struct, gc=False):
     floor: str
     x: float
     y: float
+    name: str | None = None  # from the register
+    device_type: str | None = None
 
 
 @dataclass(frozen=True)
 class Fixes:
     """n fixes, grouped by device, each device's oldest first."""
 
-    row: Int64s  # of the newest scan used, in the batch that was processed
+    row: Int64s  # of the newest scan used, in its batch; -1 if a change of site made the fix
     device: Texts
     time_ms: Int64s
+    arrival_ms: Int64s
     xy: Float64s  # (n, 2)
     floor: Texts
     accuracy_m: Float32s
-    zone: Texts  # None outside every zone
+    zone: Texts  # the likeliest; None outside every zone
+    zone_probability: Float64s  # NaN outside every zone
     lat_lon: Float64s | None  # (n, 2), NaN on a floor with no place on Earth; None if no floor has one
     model: str
 
@@ -58,22 +72,29 @@ class Fixes:
         """Each device's last fix."""
         last = np.ones(len(self), bool)
         last[:-1] = self.device[:-1] != self.device[1:]
-        if last.all():
-            return self
+        return self if last.all() else self.take(last)
+
+    def take(self, rows: Bools | Int64s) -> Self:
         arrays: dict[str, Any] = {
-            name: a[last] for name, a in vars(self).items() if isinstance(a, np.ndarray)
+            name: a[rows] for name, a in vars(self).items() if isinstance(a, np.ndarray)
         }
         return replace(self, **arrays)
 
-    def messages(self) -> list[bytes]:
-        """Each fix as JSON, to the millimetre."""
+    def fields(self) -> list[Iterable[Any]]:
+        """A column for each field of `Fix`, to the millimetre."""
         x, y = self.xy.round(3).T.tolist()
         accuracy = self.accuracy_m.astype(np.float64).round(2).tolist()
-        degrees: Sequence[list[float | None]] = ()
-        if self.lat_lon is not None:
-            degrees = np.where(np.isnan(self.lat_lon), np.array(None), self.lat_lon.round(8)).T.tolist()
+        degrees = [repeat(None)] * 2 if self.lat_lon is None else _nullable(self.lat_lon.round(8).T)
         device, time_ms, floor, zone = (
             a.tolist() for a in (self.device, self.time_ms, self.floor, self.zone)
         )
-        fixes = map(Fix, device, time_ms, x, y, floor, accuracy, zone, repeat(self.model), *degrees)
-        return list(map(msgspec.json.Encoder().encode, fixes))
+        probability = _nullable(self.zone_probability.round(2))
+        return [device, time_ms, x, y, floor, accuracy, zone, repeat(self.model), *degrees, probability]
+
+    def messages(self) -> list[bytes]:
+        """Each fix as JSON."""
+        return list(map(msgspec.json.Encoder().encode, map(Fix, *self.fields())))
+
+
+def _nullable(numbers: Float64s) -> list[Any]:
+    return np.where(np.isnan(numbers), np.array(None), numbers).tolist()

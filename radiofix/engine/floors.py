@@ -3,18 +3,24 @@
 from collections.abc import Iterator
 
 import numpy as np
+import shapely
 
-from radiofix.engine.zones import key_of
+from radiofix.engine.shapes import key_of
 from radiofix.errors import RadiofixError
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Bools, Float64s, Int64s
+from radiofix.site.outlines import Outline
 from radiofix.site.placement import Placement
 from radiofix.site.site import Site
+
+_FAR_M = 1000.0  # no zone lies this far from all of its floor's survey
+_OFF_GROUND_M = 1.5  # a survey's own error may put a point this deep in a wall
+_MOST_OFF_GROUND = 0.15  # of a floor's surveyed places
+_PLACES_CHECKED = 2000
 
 
 class Floors:
     def __init__(self, model: Model, site: Site) -> None:
-        _check_fit(model, site)
         self.labels = np.array(model.floors, object)
         # Floor -1, which is no fix, finds the 0 at the end.
         self.keys = np.array([*map(key_of, model.floors), 0], np.int64)
@@ -54,7 +60,7 @@ class Floors:
             yield floor == number, self._placements[number]
 
 
-def _check_fit(model: Model, site: Site) -> None:
+def check_fit(model: Model, site: Site) -> None:
     """Refuses a site that does not fit the model. Its fixes would be in no zone, or in the wrong one."""
     if site.floors and site.floors.keys().isdisjoint(model.floors):
         raise RadiofixError(
@@ -62,7 +68,9 @@ def _check_fit(model: Model, site: Site) -> None:
             f"({', '.join(site.floors)}). Use the same labels in the survey and the site file."
         )
     if frame := model.frame:
-        zoned = {zone.floor for zone in site.zones}
+        zoned = {zone.floor for zone in site.zones} | {
+            key for key, each in site.floors.items() if each.walkable
+        }
         for label in model.floors:
             if label in zoned and not (label in site.floors and site.floors[label].earth):
                 raise RadiofixError(
@@ -70,3 +78,35 @@ def _check_fit(model: Model, site: Site) -> None:
                     "the site file, give the degrees of its x = 0, y = 0, as in "
                     f"`earth = {{ lat = {frame.lat}, lon = {frame.lon} }}`."
                 )
+    floors, survey = Floors(model, site), model.survey
+    for number, label in enumerate(model.floors):
+        zones = [zone.polygon for zone in site.zones if zone.floor == label]
+        walkable = site.floors[label].walkable if label in site.floors else None
+        if not zones and walkable is None:
+            continue
+        rows = np.flatnonzero(survey.floor[: len(survey) - model.synthetic] == number)
+        rows = rows[:: len(rows) // _PLACES_CHECKED + 1]
+        if len(rows):
+            xy = floors.onto_plans(np.full(len(rows), number), survey.xy[rows])
+            _check_ground(label, np.unique(xy.round(), axis=0), zones, walkable)
+
+
+def _check_ground(label: str, xy: Float64s, zones: list[Outline], walkable: Outline | None) -> None:
+    """`xy` holds a floor's surveyed places."""
+    surveyed = shapely.box(*xy.min(axis=0) - 1, *xy.max(axis=0) + 1)
+    advice = "Both must be in the same metres, from the same origin, with y running the same way."
+    if zones and (apart_m := shapely.distance(surveyed, shapely.envelope(zones)).min()) > _FAR_M:
+        raise RadiofixError(
+            f"The zones of floor {label} lie {apart_m / 1000:,.0f} km from its survey. {advice}"
+        )
+    if walkable is not None:
+        ground = shapely.from_wkb(walkable.wkb)  # preparing changes it, and other threads may be reading it
+        shapely.prepare(ground)
+        off = xy[~shapely.dwithin(ground, shapely.points(xy), _OFF_GROUND_M)]
+        if len(off) > _MOST_OFF_GROUND * len(xy):
+            x, y = off[len(off) // 2]
+            raise RadiofixError(
+                f"The walkable ground of floor {label} leaves out {len(off) / len(xy):.0%} of the places "
+                f"that were surveyed, such as x = {x:.0f}, y = {y:.0f}. It must cover wherever a device can "
+                f"be, rooms as well as corridors, and not the walls. {advice}"
+            )

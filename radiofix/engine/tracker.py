@@ -27,6 +27,7 @@ TRACK = np.dtype(
         ("parked_s", np.float32),
         ("stray_x", np.float32),  # the last estimate, if it contradicted the track; or else NaN
         ("stray_y", np.float32),
+        ("in_doubt", np.bool_),  # another model made it, whose survey may have been shifted or relabelled
         ("modes", np.float32, (MODES, COLUMNS)),
     ],
     align=True,
@@ -110,6 +111,10 @@ def _follow(tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, fl
         # Moving during a window averages out some of the fading that a parked device is stuck with.
         faded = span_s / (span_s + _FADING_S)
         fresh = track.usual_m2 == 0 or _leaves_floor(track, chances, best, gap_s, repeats)
+        if track.in_doubt:
+            off_m = np.hypot(xy[row, best, 0] - track.x, xy[row, best, 1] - track.y)
+            fresh |= best != track.floor or off_m > accuracy_m[row, best]
+            track.in_doubt, track.parked_s = False, 0
         floor = best if fresh else track.floor
         x, y = xy[row, floor, 0] - track.x, xy[row, floor, 1] - track.y
         variance_m2 = (max(accuracy_m[row, floor], _LEAST_ACCURACY_M) / _RADIUS_SIGMAS) ** 2

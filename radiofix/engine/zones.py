@@ -1,4 +1,4 @@
-"""Which zones each device is in, with hysteresis.
+"""Stays: when each device enters and leaves a zone, with hysteresis.
 
 A fix on the other side of a zone's edge is evidence of a crossing, the more the deeper it lies, measured
 in its own accuracy. Evidence adds up over time and drains while fixes are shallow or back on the old side.
@@ -7,18 +7,15 @@ believed within seconds, and the wander of a device parked on the edge is not.
 The constants balance the two figures of `python -m benchmarks.zones`.
 """
 
-import zlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 
 from radiofix.engine.admission import Steps
+from radiofix.engine.shapes import Shapes, depth_m
 from radiofix.jit import njit
-from radiofix.signals.arrays import Float32s, Float64s, Int64s, offsets
-from radiofix.site.site import Zone
+from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s
 
 _MARGIN = 0.1  # of the accuracy: a fix shallower than this is no evidence
 _LINGERING_MARGIN = 0.5  # the same, for a device within `_LINGERING` accuracies of where it has lately been
@@ -27,6 +24,7 @@ _LATELY_S = 30.0
 _MARGIN_OF_ROOM = 0.4  # but a small zone can be entered: at most this much of its inner radius
 _PROOF_S = 0.12  # a fix one accuracy past the margin for this long proves a crossing
 _LONGEST_STEP_S = 3.0  # one fix counts for no longer, however rare fixes are
+_SETTLED_S = 20.0  # a device that is in no room enters one that its fixes have named for this long
 _MOST_ZONES = 8  # that one device is in, or about to enter
 
 # Where a device was at its last advance. All zeros before its first fix.
@@ -37,7 +35,10 @@ PLACE = np.dtype(
         ("y", np.float64),
         ("travel_x", np.float32),  # from the mean of its recent places
         ("travel_y", np.float32),
+        ("accuracy_m", np.float32),
         ("floor_key", np.uint32),
+        ("likeliest_key", np.uint32),  # of the zone that the fix named, or 0
+        ("likeliest_s", np.float32),  # for how long fixes have named it
         ("zone_key", np.uint32, (_MOST_ZONES,)),  # 0: a free entry
         ("evidence_s", np.float32, (_MOST_ZONES,)),
         ("inside", np.uint8, (_MOST_ZONES,)),
@@ -49,21 +50,13 @@ EVENT_TYPES = ("enter", "exit", "lost")
 ENTER, EXIT, LOST = range(3)
 
 
-def key_of(*names: str) -> int:
-    """A non-zero number for a floor or zone that outlasts changes of model and site file."""
-    return zlib.crc32("\0".join(names).encode()) or 1
+class Dots(NamedTuple):
+    """Where each of n steps puts its device, in the site's metres."""
 
-
-class Shapes(NamedTuple):
-    """z zones in the order of their keys."""
-
-    key: Int64s
-    floor_key: Int64s
-    box: Float64s  # (z, 4) least x, least y, most x, most y
-    area_m2: Float64s
-    inner_radius_m: Float64s
-    edge_bounds: Int64s  # (z + 1,)
-    edges: Float64s  # (e, 4) from x, y to x, y
+    floor_key: Int64s  # 0 where there is no fix
+    xy: Float64s
+    accuracy_m: Float32s
+    zone: Int64s  # the likeliest, or -1
 
 
 class Crossing(NamedTuple):
@@ -73,61 +66,53 @@ class Crossing(NamedTuple):
     floor_key: int
     x: float
     y: float
-
-
-def lay_out(zones: Sequence[Zone]) -> tuple[list[str], Shapes]:
-    """The zones' names and shapes, in one order."""
-    zones = sorted(zones, key=lambda zone: key_of(zone.floor, zone.name))
-    polygons = np.array([zone.polygon for zone in zones], object)
-    edges = []
-    for polygon in polygons:
-        rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(polygon)))
-        edges.append(np.concatenate([np.hstack([ring[:-1], ring[1:]]) for ring in rings]))
-    return [zone.name for zone in zones], Shapes(
-        key=np.array([key_of(zone.floor, zone.name) for zone in zones], np.int64),
-        floor_key=np.array([key_of(zone.floor) for zone in zones], np.int64),
-        box=np.ascontiguousarray(shapely.bounds(polygons)),
-        area_m2=shapely.area(polygons),
-        inner_radius_m=shapely.length(shapely.maximum_inscribed_circle(polygons, 0.05)),
-        edge_bounds=offsets(np.array([len(each) for each in edges], np.int64)),
-        edges=np.concatenate([np.empty((0, 4)), *edges]),
-    )
+    accuracy_m: float  # of a loss
 
 
 @njit()
 def cross(
-    places: NDArray[Any], steps: Steps, floor_key: Int64s, xy: Float64s, accuracy_m: Float32s, shapes: Shapes
+    places: NDArray[Any], steps: Steps, dots: Dots, shapes: Shapes, anew: Bools
 ) -> tuple[Int64s, list[Crossing]]:
-    """Each row's zone (the smallest, or -1) and the crossings. A `floor_key` of 0 means no fix."""
-    _, slot, time_ms, advances, restarts, _ = steps
-    named = np.full(len(slot), -1, np.int64)
-    crossings = [Crossing(0, 0, 0, 0, 0.0, 0.0) for _ in range(0)]
-    for row in range(len(slot)):
-        place = places[slot[row]]
-        if restarts[row] and place.floor_key:
+    """The zones that each step leaves its device in, (n, 8) and filled out with -1; and the crossings.
+
+    Where `anew` (n,), the device is in just the zones that hold its fix, whatever came before.
+    """
+    stays = np.full((len(steps.slot), _MOST_ZONES), -1, np.int64)
+    crossings = [Crossing(0, 0, 0, 0, 0.0, 0.0, 0.0) for _ in range(0)]
+    for row in range(len(steps.slot)):
+        place, floor_key, time_ms = places[steps.slot[row]], dots.floor_key[row], steps.time_ms[row]
+        if steps.silent_since_ms[row] and place.floor_key:
             crossings.append(_lost(row, place, shapes))
             place.floor_key = 0
             for entry in range(_MOST_ZONES):
                 place.zone_key[entry] = 0
-        if floor_key[row] and advances[row]:
-            x, y = xy[row, 0], xy[row, 1]
-            # A first fix, or the first on another floor, needs no further evidence.
-            certain = place.floor_key != floor_key[row]
-            step_s = min((time_ms[row] - place.time_ms) / 1000, _LONGEST_STEP_S)
-            kept = 0.0 if certain else 1 - step_s / _LATELY_S
-            place.travel_x = kept * (place.travel_x + x - place.x)
-            place.travel_y = kept * (place.travel_y + y - place.y)
-            place.time_ms, place.floor_key, place.x, place.y = time_ms[row], floor_key[row], x, y
-            if len(shapes.key):
-                _consider_zones_here(place, shapes)
-                for entry in range(_MOST_ZONES):
-                    zone = _weigh(place, entry, shapes, step_s, accuracy_m[row], certain)
-                    if zone >= 0:
+        if not (floor_key and steps.advances[row]):
+            continue
+        x, y, likeliest = dots.xy[row, 0], dots.xy[row, 1], dots.zone[row]
+        # A first fix, or the first on another floor, needs no further evidence.
+        certain = anew[row] or place.floor_key != floor_key
+        step_s = min((time_ms - place.time_ms) / 1000, _LONGEST_STEP_S)
+        kept = 0.0 if certain else 1 - step_s / _LATELY_S
+        place.travel_x = kept * (place.travel_x + x - place.x)
+        place.travel_y = kept * (place.travel_y + y - place.y)
+        likeliest_key = shapes.key[likeliest] if likeliest >= 0 else 0
+        same = place.likeliest_key == likeliest_key and not certain
+        place.likeliest_s = place.likeliest_s + (time_ms - place.time_ms) / 1000 if same else 0
+        place.time_ms, place.floor_key, place.x, place.y = time_ms, floor_key, x, y
+        place.accuracy_m, place.likeliest_key = dots.accuracy_m[row], likeliest_key
+        if len(shapes.key):
+            _consider_zones_here(place, shapes)
+            settled = place.likeliest_s >= _SETTLED_S and not _is_in_a_room(place, shapes)
+            for entry in range(_MOST_ZONES):
+                if place.zone_key[entry]:
+                    zone = _find(shapes.key, place.zone_key[entry])
+                    sure = certain or (settled and zone == likeliest and not place.inside[entry])
+                    if _weigh(place, entry, shapes, zone, step_s, sure):
                         change = ENTER if place.inside[entry] else EXIT
-                        crossings.append(Crossing(row, change, zone, shapes.floor_key[zone], x, y))
-        if len(shapes.key) and floor_key[row] == place.floor_key:
-            named[row] = _smallest_zone(place, shapes)
-    return named, crossings
+                        crossings.append(Crossing(row, change, zone, shapes.floor_key[zone], x, y, 0.0))
+                    if place.inside[entry]:
+                        stays[row, entry] = zone
+    return stays, crossings
 
 
 @njit()
@@ -141,7 +126,8 @@ def lose(places: NDArray[Any], slots: Int64s, shapes: Shapes) -> list[Crossing]:
 @njit()
 def _lost(row: int, place: Any, shapes: Shapes) -> Crossing:
     floor_key: Any = np.int64(place.floor_key)
-    return Crossing(row, LOST, _smallest_zone(place, shapes), floor_key, place.x, place.y)
+    accuracy_m: Any = np.float64(place.accuracy_m)
+    return Crossing(row, LOST, _smallest_zone(place, shapes), floor_key, place.x, place.y, accuracy_m)
 
 
 @njit()
@@ -152,6 +138,18 @@ def _smallest_zone(place: Any, shapes: Shapes) -> int:
         if zone >= 0 and (smallest < 0 or shapes.area_m2[zone] < shapes.area_m2[smallest]):
             smallest = zone
     return smallest
+
+
+@njit()
+def _is_in_a_room(place: Any, shapes: Shapes) -> bool:
+    for entry in range(_MOST_ZONES):
+        if (
+            place.zone_key[entry]
+            and place.inside[entry]
+            and shapes.is_room[_find(shapes.key, place.zone_key[entry])]
+        ):
+            return True
+    return False
 
 
 @njit()
@@ -167,50 +165,32 @@ def _consider_zones_here(place: Any, shapes: Shapes) -> None:
             listed |= place.zone_key[entry] == shapes.key[zone]
             if place.zone_key[entry] == 0:
                 free = entry
-        if free >= 0 and not listed and _depth_m(shapes, zone, x, y) > 0:
+        if free >= 0 and not listed and depth_m(shapes, zone, x, y) > 0:
             place.zone_key[free], place.evidence_s[free], place.inside[free] = shapes.key[zone], 0, False
 
 
 @njit()
-def _weigh(place: Any, entry: int, shapes: Shapes, step_s: float, accuracy_m: float, certain: bool) -> int:
-    """Adds the place's evidence to one entry. Returns the entry's zone if that proves a crossing, else -1."""
-    zone = _find(shapes.key, place.zone_key[entry])
-    if zone < 0:  # free, or no longer in the site file
-        place.zone_key[entry] = 0
-        return -1
+def _weigh(place: Any, entry: int, shapes: Shapes, zone: int, step_s: float, certain: bool) -> bool:
+    """Adds the place's evidence to the zone's entry. True if that proves a crossing."""
+    accuracy_m = place.accuracy_m
     here = shapes.floor_key[zone] == place.floor_key
-    depth_m = _depth_m(shapes, zone, place.x, place.y) if here else -np.inf
+    past_m = depth_m(shapes, zone, place.x, place.y) if here else -np.inf
     lingers = place.travel_x**2 + place.travel_y**2 < (_LINGERING * accuracy_m) ** 2
     margin_m = (_LINGERING_MARGIN if lingers else _MARGIN) * accuracy_m
     if place.inside[entry]:
-        depth_m = -depth_m
+        past_m = -past_m
     else:
         margin_m = min(margin_m, _MARGIN_OF_ROOM * shapes.inner_radius_m[zone])
-    evidence_s = max(0.0, place.evidence_s[entry] + step_s * (depth_m - margin_m) / accuracy_m)
-    crossed = depth_m > 0 if certain else evidence_s >= _PROOF_S
+    evidence_s = max(0.0, place.evidence_s[entry] + step_s * (past_m - margin_m) / accuracy_m)
+    crossed = past_m > 0 if certain else evidence_s >= _PROOF_S
     place.inside[entry] ^= crossed
     place.evidence_s[entry] = 0.0 if crossed or certain else evidence_s
     if not place.inside[entry] and place.evidence_s[entry] == 0:
         place.zone_key[entry] = 0
-    return zone if crossed else -1
+    return crossed
 
 
 @njit()
 def _find(keys: Int64s, key: int) -> int:
     zone = int(np.searchsorted(keys, key)) if key else len(keys)
     return zone if zone < len(keys) and keys[zone] == key else -1
-
-
-@njit()
-def _depth_m(shapes: Shapes, zone: int, x: float, y: float) -> float:
-    """The distance to the zone's nearest edge: positive inside, negative outside."""
-    edges, nearest_m2, inside = shapes.edges, np.inf, False
-    for edge in range(shapes.edge_bounds[zone], shapes.edge_bounds[zone + 1]):
-        from_x, from_y = edges[edge, 0] - x, edges[edge, 1] - y
-        to_y = edges[edge, 3] - y
-        run, rise = edges[edge, 2] - edges[edge, 0], edges[edge, 3] - edges[edge, 1]
-        if (from_y > 0) != (to_y > 0) and from_x - from_y * run / rise > 0:
-            inside = not inside
-        along = min(max(-(from_x * run + from_y * rise) / (run * run + rise * rise + 1e-18), 0.0), 1.0)
-        nearest_m2 = min(nearest_m2, (from_x + along * run) ** 2 + (from_y + along * rise) ** 2)
-    return np.sqrt(nearest_m2) if inside else -np.sqrt(nearest_m2)

@@ -58,7 +58,7 @@ def locate_scans(
     )
     held = fixes.select(pl.all().gather(fixes["source"]))
     kept = (held["walk"] == fixes["walk"]) & (fixes["at_ms"] - held["at_ms"] < limits.silence_ms)
-    columns = ["x", "y", "floor", "accuracy", *(["zone"] if site.zones else [])]
+    columns = ["x", "y", "floor", "accuracy", *(["zone", "zone_probability"] if site.zones else [])]
     if model.frame or any(floor.earth for floor in site.floors.values()):
         columns += ["lat", "lon"]
     in_input_order = held.select(pl.when(kept).then(pl.col(name)) for name in columns)[np.argsort(order)]
@@ -73,6 +73,7 @@ _SCHEMA = {
     "floor": pl.String,
     "accuracy": pl.Float64,
     "zone": pl.String,
+    "zone_probability": pl.Float64,
     "lat": pl.Float64,
     "lon": pl.Float64,
 }
@@ -83,5 +84,15 @@ def _table(fixes: Fixes, place: Int64s) -> pl.DataFrame:
     x, y = fixes.xy.round(3).T
     lat, lon = (np.full_like(fixes.xy, np.nan) if fixes.lat_lon is None else fixes.lat_lon.round(8)).T
     accuracy = fixes.accuracy_m.astype(np.float64).round(2)
-    columns = [place, x, y, fixes.floor.tolist(), accuracy, fixes.zone.tolist(), lat, lon]
+    columns = [
+        place,
+        x,
+        y,
+        fixes.floor.tolist(),
+        accuracy,
+        fixes.zone.tolist(),
+        fixes.zone_probability.round(2),
+        lat,
+        lon,
+    ]
     return pl.DataFrame(dict(zip(_SCHEMA, columns, strict=True)), _SCHEMA, nan_to_null=True)

@@ -75,6 +75,7 @@ class Decoded:
     arrival_ms: Int64s  # (n,)
     rejects: list[Reject]
     wrong_clocks: int  # scans whose time was absurd, so that arrival stood in
+    dated: Bools  # (n,) the scan's own time was believed
     bad_odometers: int = 0  # scans whose odometer was not a pair of numbers, and was ignored
 
 
@@ -103,13 +104,12 @@ def is_sane(record_ms: Int64s, now_ms: int) -> Bools:
     return (record_ms >= YEAR_2000_MS) & (record_ms <= now_ms + CLOCK_SLACK_MS)
 
 
-def settle_times(claimed: Float64s, record_ms: Int64s, now_ms: int) -> tuple[Int64s, Int64s, int]:
-    """Event and arrival times in ms, and how many claims were absurd. `claimed` is NaN where none is."""
+def settle_times(claimed: Float64s, record_ms: Int64s, now_ms: int) -> tuple[Int64s, Int64s, Bools]:
+    """Event and arrival times in ms, and which claims were believed. `claimed` is NaN where none is."""
     arrival_ms = np.where(is_sane(record_ms, now_ms), record_ms, now_ms)
     claimed_ms = to_epoch_ms(claimed)
     believed = (claimed_ms >= YEAR_2000_MS) & (claimed_ms <= arrival_ms + CLOCK_SLACK_MS)
-    absurd = int(np.count_nonzero(~believed & ~np.isnan(claimed)))
-    return np.where(believed, claimed_ms, arrival_ms).astype(np.int64), arrival_ms, absurd
+    return np.where(believed, claimed_ms, arrival_ms).astype(np.int64), arrival_ms, believed
 
 
 class _ApNumbers(dict[str, int]):
@@ -184,7 +184,8 @@ class ScanDecoder:
             rssi_dbm = np.fromiter(chain.from_iterable(map(dict.values, readings)), np.float32, indptr[-1])
             heading_deg = np.array([scan.heading for scan in good], np.float32) % 360
             claimed = np.array([scan.time for scan in good], np.float64)
-            time_ms, arrival_ms, wrong_clocks = settle_times(claimed, record_ms[rows], now_ms)
+            time_ms, arrival_ms, dated = settle_times(claimed, record_ms[rows], now_ms)
+        wrong_clocks = int(np.count_nonzero(~dated & ~np.isnan(claimed)))
         device = np.array([scan.device for scan in good], object)
         odometer_m, moving, bad_odometers = _motion(good)
         aps = self._ap_numbers.aps
@@ -195,9 +196,9 @@ class ScanDecoder:
             detail = f"{self._roles.heard} id is over {MAX_ID_BYTES} bytes"
             rejects += [Reject(row, "too_large", detail) for row in rows[spoilt].tolist()]
             kept = np.delete(np.arange(len(scans)), spoilt)
-            scans, rows, arrival_ms = scans.take(kept), rows[kept], arrival_ms[kept]
+            scans, rows, arrival_ms, dated = scans.take(kept), rows[kept], arrival_ms[kept], dated[kept]
         scans = scans.keeping(is_heard(scans.rssi_dbm))
-        return Decoded(scans, rows, arrival_ms, rejects, wrong_clocks, bad_odometers)
+        return Decoded(scans, rows, arrival_ms, rejects, wrong_clocks, dated, bad_odometers)
 
     def _scan(self, message: bytes) -> Scan | Report:
         if len(message) > MAX_MESSAGE_BYTES:

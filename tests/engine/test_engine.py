@@ -209,3 +209,28 @@ def test_a_floor_placed_on_earth_adds_degrees(knn, heard, send):
     assert placed["lat"] == pytest.approx(60 + placed["y"] / 111_412, abs=1e-7)
     assert placed["lon"] == pytest.approx(10 + placed["x"] / 55_800, abs=1e-7)
     assert "lat" not in unplaced
+
+
+def test_a_slow_clock_that_is_put_right_does_not_make_its_device_lost(knn, small_site, heard, send):
+    engine = Engine(knn, read_site(small_site))
+    send(engine, ("a", 0, heard(0)), at=3600)
+    outcome = send(engine, ("a", 3601, heard(0)))
+    assert (outcome.events, len(outcome.fixes)) == ([], 1)
+
+
+def test_a_tag_that_restarts_years_back_loses_no_scan(knn, heard, send):
+    engine = Engine(knn)
+    send(engine, ("a", 0, heard(0)))
+    for second in (1, 2):
+        [fix] = fixes(send(engine, ("a", second - 10**8, heard(second)), at=second))
+        assert fix["time"] == START_MS + 1000 * second
+
+
+@pytest.mark.parametrize("sent_s", [[-360, -359, -358], [0, 360, 2], [0, -360, -359]])
+def test_a_producers_wrong_clock_makes_no_loss_and_skips_no_scan(knn, small_survey, sent_s):
+    engine, arrival_ms = Engine(knn), START_MS + 1000 * np.arange(3)
+    sent_ms = START_MS + 1000 * np.array(sent_s)
+    scans = replace(small_survey.scans.take(np.arange(3)), time_ms=sent_ms).numbered_from(knn.aps)
+    outcome = engine.process(scans, arrival_ms, sent_ms=sent_ms, every_scan=True)
+    assert (outcome.events, engine.expire({0: START_MS + 3000}).events) == ([], [])
+    assert len(outcome.fixes) == 3

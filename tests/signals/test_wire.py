@@ -216,6 +216,7 @@ def test_each_message_gives_one_scan_or_one_reject_whatever_its_neighbours(messa
     assert sorted([*together.rows, *(reject.row for reject in together.rejects)]) == list(
         range(len(messages))
     )
-    assert encode_scans(together.scans) == [message for one in alone for message in encode_scans(one.scans)]
+    separately = [json.loads(message) for one in alone for message in encode_scans(one.scans)]
+    assert list(map(json.loads, encode_scans(together.scans))) == separately
     assert ((together.scans.rssi_dbm < 0) & (together.scans.rssi_dbm >= -120)).all()
     assert ((together.scans.time_ms >= 946_684_800_000) & (together.scans.time_ms <= RECORD_MS + 5_000)).all()

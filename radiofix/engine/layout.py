@@ -1,0 +1,38 @@
+"""A site made ready for the engine. That is slow for a large one, and can be done in another thread."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from radiofix.engine.shapes import Shapes, key_of, lay_out
+from radiofix.signals.arrays import Int64s, Texts
+from radiofix.site.site import Site, Zone
+
+
+@dataclass(frozen=True)
+class Layout:
+    site: Site
+    zones: list[Zone]  # in the order of `shapes`
+    shapes: Shapes
+    # Of each zone, and then None and 0, which zone -1 finds.
+    zone_names: Texts
+    zone_keys: Int64s
+    key: int  # changes when a zone does
+    type_keys: Mapping[str, int]  # of each registered device
+
+    @classmethod
+    def of(cls, site: Site, before: "Layout | None" = None) -> Self:
+        """What has not changed is taken from the layout `before`."""
+        zones, shapes = lay_out(site.zones)
+        return cls(
+            site=site,
+            zones=zones,
+            shapes=shapes,
+            zone_names=np.array([*(zone.name for zone in zones), None], object),
+            zone_keys=np.append(shapes.key, 0),
+            key=zlib.crc32(shapes.key.tobytes() + shapes.edges.tobytes()),
+            type_keys={device: key_of(site.types.get(device, "")) for device in site.names},
+        )

@@ -1,0 +1,128 @@
+"""Zones as arrays for compiled loops, and the likeliest zone of a fix.
+
+A fix's error is taken to follow a round Student's t with four degrees of freedom, whose density is
+2 a⁴ / π (a² + r²)³. Real errors have such tails, and its mass in a polygon has a closed form.
+"""
+
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from radiofix.jit import njit
+from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, offsets
+from radiofix.site.site import Zone
+
+_SCALE = 0.68  # a, as a share of the radius that holds 90%
+_RIVAL_ODDS = 1.25  # how much likelier another zone must be than the one under the fix
+
+
+def key_of(*names: str) -> int:
+    """A non-zero number for a floor, zone or type that outlasts changes of model and site file."""
+    return zlib.crc32("\0".join(names).encode()) or 1
+
+
+class Shapes(NamedTuple):
+    """z zones in the order of their keys."""
+
+    key: Int64s
+    floor_key: Int64s
+    box: Float64s  # (z, 4) least x, least y, most x, most y
+    area_m2: Float64s
+    inner_radius_m: Float64s
+    is_room: Bools  # it holds no other zone
+    edge_bounds: Int64s  # (z + 1,)
+    edges: Float64s  # (e, 4) from x, y to x, y, with the inside on the left
+
+
+def lay_out(zones: Sequence[Zone]) -> tuple[list[Zone], Shapes]:
+    """The zones and their shapes, in one order."""
+    zones = sorted(zones, key=lambda zone: key_of(zone.floor, zone.name))
+    polygons = np.array([zone.polygon for zone in zones], object)
+    edges = []
+    for polygon in polygons:
+        parts = [shapely.geometry.polygon.orient(part) for part in shapely.get_parts(polygon)]
+        rings = map(shapely.get_coordinates, shapely.get_rings(parts))
+        edges.append(np.concatenate([np.hstack([ring[:-1], ring[1:]]) for ring in rings]))
+    holders = {(zone.floor, name) for zone in zones for name in zone.within}
+    return zones, Shapes(
+        key=np.array([key_of(zone.floor, zone.name) for zone in zones], np.int64),
+        floor_key=np.array([key_of(zone.floor) for zone in zones], np.int64),
+        box=np.ascontiguousarray(shapely.bounds(polygons)),
+        area_m2=shapely.area(polygons),
+        inner_radius_m=shapely.length(shapely.maximum_inscribed_circle(polygons, 0.05)),
+        is_room=np.array([(zone.floor, zone.name) not in holders for zone in zones], bool),
+        edge_bounds=offsets(np.array([len(each) for each in edges], np.int64)),
+        edges=np.concatenate([np.empty((0, 4)), *edges]),
+    )
+
+
+@njit(error_model="numpy")
+def likeliest(
+    shapes: Shapes, floor_key: Int64s, xy: Float64s, accuracy_m: Float32s
+) -> tuple[Int64s, Float64s]:
+    """Each fix's zone or -1, and the chance that the device is in it.
+
+    That is the smallest zone under the fix, unless a room nearby is clearly likelier. A fix that lies in no
+    zone, as in a wall between two, gets a room that is likelier than being in none.
+    """
+    chosen, chances = np.full(len(xy), -1, np.int64), np.zeros(len(xy))
+    box, area_m2, zone_floor_key = shapes.box, shapes.area_m2, shapes.floor_key
+    near, apart_m2 = np.empty(len(box), np.int64), np.empty(len(box))
+    for row in range(len(xy)):
+        x, y, reach_m2, count, own = xy[row, 0], xy[row, 1], np.float64(accuracy_m[row]) ** 2, 0, -1
+        for zone in range(len(box)):
+            if zone_floor_key[zone] != floor_key[row]:
+                continue
+            off_m2 = max(box[zone, 0] - x, x - box[zone, 2], 0.0) ** 2
+            off_m2 += max(box[zone, 1] - y, y - box[zone, 3], 0.0) ** 2
+            if off_m2 == 0 and depth_m(shapes, zone, x, y) >= 0:
+                own = zone if own < 0 or area_m2[zone] < area_m2[own] else own
+            elif off_m2 < reach_m2 and shapes.is_room[zone]:
+                near[count], apart_m2[count], count = zone, off_m2, count + 1
+        a2, rival, rival_chance, in_none = _SCALE**2 * reach_m2, -1, 0.0, 1.0
+        chance = _mass(shapes, own, x, y, a2) if own >= 0 else 0.0
+        least = _RIVAL_ODDS * chance
+        for index in range(count if least < 1 - chance else 0):
+            zone = near[index]
+            if area_m2[zone] * 2 * a2 * a2 / (np.pi * (a2 + apart_m2[index]) ** 3) > least:  # its most
+                mass = _mass(shapes, zone, x, y, a2)
+                in_none -= mass
+                if mass > rival_chance:
+                    rival, rival_chance = zone, mass
+        if rival_chance > (least if own >= 0 else in_none):
+            own, chance = rival, rival_chance
+        chosen[row], chances[row] = own, min(max(chance, 0.0), 1.0)
+    return chosen, chances
+
+
+@njit(error_model="numpy")
+def _mass(shapes: Shapes, zone: int, x: float, y: float, a2: float) -> float:
+    """The sum of the signed masses of the triangles that the fix makes with each edge."""
+    edges, total = shapes.edges, 0.0
+    for edge in range(shapes.edge_bounds[zone], shapes.edge_bounds[zone + 1]):
+        from_x, from_y = edges[edge, 0] - x, edges[edge, 1] - y
+        run, rise = edges[edge, 2] - edges[edge, 0], edges[edge, 3] - edges[edge, 1]
+        length = np.sqrt(run * run + rise * rise) + 1e-12
+        height, start = (from_x * rise - from_y * run) / length, (from_x * run + from_y * rise) / length
+        c2, stop = a2 + height * height, start + length
+        angle = np.arctan2(np.sqrt(c2) * length, c2 + start * stop) / np.sqrt(c2)
+        total += height * (angle + a2 / (2 * c2) * (angle + stop / (c2 + stop**2) - start / (c2 + start**2)))
+    return total / (2 * np.pi)
+
+
+@njit()
+def depth_m(shapes: Shapes, zone: int, x: float, y: float) -> float:
+    """The distance to the zone's nearest edge: positive inside, negative outside."""
+    edges, nearest_m2, inside = shapes.edges, np.inf, False
+    for edge in range(shapes.edge_bounds[zone], shapes.edge_bounds[zone + 1]):
+        from_x, from_y = edges[edge, 0] - x, edges[edge, 1] - y
+        to_y = edges[edge, 3] - y
+        run, rise = edges[edge, 2] - edges[edge, 0], edges[edge, 3] - edges[edge, 1]
+        if (from_y > 0) != (to_y > 0) and from_x - from_y * run / rise > 0:
+            inside = not inside
+        along = min(max(-(from_x * run + from_y * rise) / (run * run + rise * rise + 1e-18), 0.0), 1.0)
+        nearest_m2 = min(nearest_m2, (from_x + along * run) ** 2 + (from_y + along * rise) ** 2)
+    return np.sqrt(nearest_m2) if inside else -np.sqrt(nearest_m2)
