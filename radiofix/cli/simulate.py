@@ -38,6 +38,9 @@ _PLACE: dict[str, Any] = {"type": (str, float, float, str), "multiple": True, "m
     "--period", type=click.FloatRange(0.05, 3600), default=1.0, help="Seconds between a device's scans."
 )
 @click.option("--stand", **_PLACE, help="Add a phone that stands here, as a surveyor does.")
+@click.option(
+    "--stand-in", type=(str, str), multiple=True, metavar="ID ROOM", help="The same, in a room such as 104."
+)
 @click.option("--stand-tag", **_PLACE, help="Add a tag that stands here.")
 @click.option("--dead", multiple=True, metavar="AP", help="Switch this AP off.")
 @click.option(
@@ -53,6 +56,7 @@ def simulate(
     walking: float,
     period: float,
     stand: Standing,
+    stand_in: tuple[tuple[str, str], ...],
     stand_tag: Standing,
     dead: tuple[str, ...],
     seconds: float | None,
@@ -77,6 +81,7 @@ def simulate(
     from radiofix.simulator import Crowd
 
     site, period_ms = site.without(dead), round(period * 1000)
+    stand += tuple((device, *site.middle_of(room)) for device, room in stand_in)
     counts = [
         usual if given is None else given for given, usual in zip((phones, tags), _CROWDS[scene], strict=True)
     ]

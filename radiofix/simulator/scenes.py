@@ -49,6 +49,18 @@ class Scene:
         build = office if name == "office" else hospital
         return cls(build(WIFI, seed), build(BLE, seed))
 
+    def middle_of(self, room: str) -> tuple[float, float, str]:
+        """x, y and floor. Floor 1's rooms are 101, 102…, row by row from the south-west."""
+        middles = {
+            f"{floor}{number:02}": ((west + east) / 2, (south + north) / 2, floor)
+            for building in self.wifi.buildings
+            for floor in building.floors
+            for number, (west, south, east, north) in enumerate(building.rooms.tolist(), 1)
+        }
+        if room not in middles:
+            raise RadiofixError(f"There is no room {room!r}. They run from {min(middles)} to {max(middles)}.")
+        return middles[room]
+
     def without(self, aps: Iterable[str]) -> Self:
         dead = set(map(ap_id, aps))
         for ap in dead - {*self.wifi.aps, *self.ble.aps}:

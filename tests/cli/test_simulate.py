@@ -33,6 +33,7 @@ def test_a_users_own_survey_is_not_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("--stand-in me 99", "from 101 to 228"),
         ("--stand me 1 1 7", "The floors are 1, 2"),
         ("--stand me 100 1 1", "outside the floor's 48 × 30 m"),
         ("--dead lobby", "has no AP lobby"),
