@@ -9,14 +9,14 @@ import numpy as np
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s, Texts, offsets, ranges
 
 NO_TIME = -1
-WEAKEST_DBM, LOUDEST_DBM = -120.0, -2.0
+WEAKEST_DBM, LOUDEST_DBM = -120.0, -1.0  # a level that was heard is the former or more, and under the latter
 MAX_READINGS = 4096
 _LONGEST_ODOMETER_M = 1e12
 
 
 def is_heard(rssi_dbm: Float32s) -> Bools:
     """False for the ways that radios and tables say "not heard": -1, 0, 100, 127, NaN, -200."""
-    return (rssi_dbm < LOUDEST_DBM + 1) & (rssi_dbm >= WEAKEST_DBM)
+    return (rssi_dbm < LOUDEST_DBM) & (rssi_dbm >= WEAKEST_DBM)
 
 
 def sound_odometers(odometer_m: Float64s) -> Float64s | None:

@@ -17,7 +17,7 @@ from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard, sound
 MAX_MESSAGE_BYTES = 1 << 20
 YEAR_2000_MS = 946_684_800_000
 CLOCK_SLACK_MS = 5_000
-_SECONDS_BELOW = 1e11  # as seconds the year 5138, as milliseconds 1973
+SECONDS_BELOW = 1e11  # as seconds the year 5138, as milliseconds 1973
 _MOST_SPELLINGS = 1 << 17
 
 
@@ -50,12 +50,45 @@ class Report(msgspec.Struct, gc=False):
     moving: ClassVar[None] = None
 
 
+class _Reading(msgspec.Struct, gc=False):
+    """A report of one device."""
+
+    receiver: str | int | float
+    device: str | int | float
+    rssi: float | None
+    time: float | str | None = None
+
+
+def _decode_odd_scan(message: bytes, error: str) -> Scan | None:
+    if "`$.odometer" not in error and "`$.moving" not in error:
+        return None
+    odd = msgspec.json.decode(message, type=_OddScan, strict=False)
+    scan = Scan(odd.device, odd.rssi, odd.time, odd.heading, (np.nan, np.nan))
+    with suppress(msgspec.ValidationError):
+        scan.odometer = msgspec.json.decode(odd.odometer, type=tuple[float, float] | None, strict=False)
+    with suppress(msgspec.ValidationError):
+        scan.moving = msgspec.json.decode(odd.moving, type=bool | None, strict=False)
+    return scan
+
+
+def _decode_reading(message: bytes, error: str) -> Report | None:
+    if not error.endswith("`$.rssi`") or b'"device"' not in message:
+        return None
+    reading = msgspec.json.decode(message, type=_Reading, strict=False)
+    if not (device := device_id(reading.device)):
+        raise Refusal("bad_field", "`device` is empty")
+    return Report(reading.receiver, {device: reading.rssi}, reading.time)
+
+
 class _Roles(NamedTuple):
     message_type: type[Scan | Report]
     listener: str  # the field that names who heard
     listener_id: Callable[[str | float], str]
     heard: str
     heard_id: Callable[[str], str]
+    decode_other: Callable[
+        [bytes, str], Scan | Report | None
+    ]  # given a message of another shape, and its error
 
 
 class Reject(NamedTuple):
@@ -81,7 +114,7 @@ class Decoded:
 
 def to_epoch_ms(numbers: Float64s) -> Float64s:
     """Epoch seconds or milliseconds, told apart by size, as milliseconds."""
-    return np.rint(np.where(np.abs(numbers) < _SECONDS_BELOW, 1000.0, 1.0) * numbers)
+    return np.rint(np.where(np.abs(numbers) < SECONDS_BELOW, 1000.0, 1.0) * numbers)
 
 
 def parse_time(text: str) -> float | None:
@@ -154,7 +187,7 @@ class _Devices(dict[str | float, str]):
 class ScanDecoder:
     """Turns messages into `Scans` whose `aps` start with `known_aps`. A bad message spoils only itself."""
 
-    _roles = _Roles(Scan, "device", device_id, "an AP", ap_id)
+    _roles = _Roles(Scan, "device", device_id, "an AP", ap_id, _decode_odd_scan)
 
     def __init__(self, known_aps: Sequence[str] = ()) -> None:
         self._known_aps = known_aps
@@ -207,9 +240,9 @@ class ScanDecoder:
             try:
                 scan = self._decode(message)
             except msgspec.ValidationError as error:
-                if "`$.odometer" not in str(error) and "`$.moving" not in str(error):
+                if (other := self._roles.decode_other(message, str(error))) is None:
                     raise
-                scan = _decode_odd(message)
+                scan = other
         except msgspec.ValidationError as error:
             field = self._roles.listener
             raise Refusal(f"no_{field}" if field in str(error) else "bad_field", str(error)) from None
@@ -221,16 +254,6 @@ class ScanDecoder:
         if type(scan.time) is str:
             scan.time = parse_time(scan.time)
         return scan
-
-
-def _decode_odd(message: bytes) -> Scan:
-    odd = msgspec.json.decode(message, type=_OddScan, strict=False)
-    scan = Scan(odd.device, odd.rssi, odd.time, odd.heading, (np.nan, np.nan))
-    with suppress(msgspec.ValidationError):
-        scan.odometer = msgspec.json.decode(odd.odometer, type=tuple[float, float] | None, strict=False)
-    with suppress(msgspec.ValidationError):
-        scan.moving = msgspec.json.decode(odd.moving, type=bool | None, strict=False)
-    return scan
 
 
 def _motion(scans: list[Scan | Report]) -> tuple[Float64s | None, Float32s | None, int]:
@@ -246,7 +269,7 @@ def _motion(scans: list[Scan | Report]) -> tuple[Float64s | None, Float32s | Non
 class ReportDecoder(ScanDecoder):
     """For reports. In its `Scans`, `device` holds the receivers and `aps` the devices that they heard."""
 
-    _roles = _Roles(Report, "receiver", ap_id, "a device", device_id)
+    _roles = _Roles(Report, "receiver", ap_id, "a device", device_id, _decode_reading)
 
 
 def encode_scans(scans: Scans) -> list[bytes]:

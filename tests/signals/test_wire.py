@@ -178,6 +178,15 @@ def test_a_report_has_the_roles_swapped():
     assert decoded.rejects[0].reason == "no_receiver"
 
 
+def test_a_report_may_be_one_flat_reading():
+    flat = {"receiver": "hall", "device": 17, "rssi": -70, "time": RECORD_MS - 5}
+    wrong = [flat | {"rssi": "loud"}, flat | {"device": " "}, {"receiver": "hall", "rssi": -70}]
+    decoded = decode(flat, *wrong, decoder=ReportDecoder())
+    assert (decoded.scans.device[0], decoded.scans.time_ms[0]) == ("hall", RECORD_MS - 5)
+    assert readings(decoded.scans) == {"17": -70}
+    assert [reject.reason for reject in decoded.rejects] == ["bad_field"] * 3
+
+
 anything = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
