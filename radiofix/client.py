@@ -13,11 +13,22 @@ import msgspec
 from radiofix.errors import RadiofixError
 from radiofix.service.clock import now_ms
 from radiofix.settings import variable
-from radiofix.web.answers import Change, Fix, Fixes, Forgotten, Occupancy, Problem
+from radiofix.web.answers import (
+    Change,
+    Fix,
+    Fixes,
+    Forgotten,
+    Occupancy,
+    Presence,
+    Problem,
+    Register,
+    Registered,
+)
 
-__all__ = ["ApiError", "Change", "Client", "Fix", "Occupancy", "Receipt", "Rejected", "Scan"]
+__all__ = ["ApiError", "Change", "Client", "Fix", "Occupancy", "Receipt", "Registered", "Rejected", "Scan"]
 
 Answer = TypeVar("Answer")
+Types = str | Sequence[str] | None  # one type in the register, several, or any
 
 _SCANS_PER_REQUEST = 1_000
 _QUERY_BYTES = 6_000  # servers and proxies refuse a request line of over 8 KiB
@@ -32,6 +43,8 @@ class Scan(msgspec.Struct, omit_defaults=True):
     rssi: Mapping[str, float]
     time: int = msgspec.field(default_factory=now_ms)
     heading: float | None = None
+    odometer: tuple[float, float] | None = None  # metres east and north, since any origin
+    moving: bool | None = None
 
 
 class Rejected(msgspec.Struct, frozen=True):
@@ -102,7 +115,11 @@ class _Server:
 
 
 class Client:
-    """For one thread at a time. `token` defaults to RADIOFIX_WRITE_TOKEN, then RADIOFIX_READ_TOKEN."""
+    """For one thread at a time.
+
+    `token` defaults to RADIOFIX_WRITE_TOKEN, then RADIOFIX_READ_TOKEN. `ingest_token` defaults to
+    RADIOFIX_INGEST_TOKEN, then to a `token` that was given.
+    """
 
     def __init__(
         self,
@@ -110,12 +127,15 @@ class Client:
         ingest: str = "http://127.0.0.1:8081",
         *,
         token: str | None = None,
+        ingest_token: str | None = None,
         timeout_s: float = 30,
     ) -> None:
+        if ingest_token is None:
+            ingest_token = os.environ.get(variable("ingest_token")) or token or ""
         if token is None:
             token = os.environ.get(variable("write_token")) or os.environ.get(variable("read_token"), "")
         self._api = _Server(api, token, timeout_s)
-        self._ingest = _Server(ingest, token, timeout_s)
+        self._ingest = _Server(ingest, ingest_token, timeout_s)
 
     def __enter__(self) -> Self:
         return self
@@ -154,33 +174,54 @@ class Client:
         return [fix for answer in answers for fix in answer.fixes]
 
     def devices(
-        self, *, floor: str | None = None, zone: str | None = None, silent: bool = False
+        self, *, floor: str | None = None, zone: str | None = None, type: Types = None, silent: bool = False
     ) -> list[Fix]:
-        """Every live device, or those on a floor or in a zone. `silent` adds named ones no longer heard."""
-        return self._list(floor=floor, zone=zone, silent=silent, limit=_EVERY_DEVICE)
+        """Every live device, or those of a floor, zone or type. `silent` adds those no longer heard."""
+        return self._list(floor=floor, zone=zone, type=type, silent=silent, limit=_EVERY_DEVICE)
 
     def near(
-        self, floor: str, x: float, y: float, radius_m: float | None = None, limit: int = 100
+        self,
+        floor: str,
+        x: float,
+        y: float,
+        radius_m: float | None = None,
+        limit: int = 100,
+        *,
+        type: Types = None,
     ) -> list[Fix]:
-        """The live devices nearest to a point, nearest first."""
-        return self._list(floor=floor, x=x, y=y, radius=radius_m, limit=limit)
+        """The live devices nearest to a point, on its floor, nearest first."""
+        return self._list(floor=floor, x=x, y=y, radius=radius_m, type=type, limit=limit)
 
-    def search(self, text: str, limit: int = 100) -> list[Fix]:
-        """Devices, silent ones too, whose id or name holds the text."""
-        return self._list(search=text, silent=True, limit=limit)
+    def nearest(self, type: Types, floor: str, x: float, y: float, limit: int = 5) -> list[Fix]:
+        """The live devices of a type that are nearest to a point, on any floor, nearest first."""
+        return self._list(type=type, floor=floor, x=x, y=y, any_floor=True, limit=limit)
 
-    def occupancy(self) -> Occupancy:
-        return self._api.ask("GET", "/v1/occupancy", Occupancy)
+    def search(self, text: str, limit: int = 100, *, type: Types = None) -> list[Fix]:
+        """Devices, silent ones too, whose id holds the text or whose name and type hold its words."""
+        return self._list(search=text, type=type, silent=True, limit=limit)
+
+    def register(self, *, type: Types = None, status: Presence | None = None) -> list[Registered]:
+        """The registered devices, with the register's own columns."""
+        query = _query(type=type, status=status, limit=_EVERY_DEVICE)
+        return self._api.ask("GET", f"/v1/register?{query}", Register).devices
+
+    def occupancy(self, *, type: Types = None) -> Occupancy:
+        return self._api.ask("GET", f"/v1/occupancy?{_query(type=type)}", Occupancy)
 
     def forget(self, device: str) -> bool:
         """Deletes a device's fix and track, and says whether it had any. Needs the write token."""
         return self._api.ask("DELETE", f"/v1/devices/{quote(device, safe='')}", Forgotten).found
 
     def watch(
-        self, *, floor: str | None = None, zone: str | None = None, devices: Sequence[str] = ()
+        self,
+        *,
+        floor: str | None = None,
+        zone: str | None = None,
+        type: Types = None,
+        devices: Sequence[str] = (),
     ) -> Iterator[Change]:
         """Every matching device, then each change. Raises ApiError when the feed is cut: watch anew."""
-        path = f"/v1/feed?{_query(floor=floor, zone=zone, device=devices)}"
+        path = f"/v1/feed?{_query(floor=floor, zone=zone, type=type, device=devices)}"
         with closing(self._api.connect(_FEED_SILENCE_S)) as connection:
             try:
                 for line in self._api.open(connection, "GET", path, None):
@@ -213,5 +254,7 @@ def _query(**parameters: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Other mappings, and numpy's numbers, as JSON knows them."""
-    return dict(value) if isinstance(value, Mapping) else float(value)
+    """Other mappings, and numpy's numbers and arrays, as JSON knows them."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else float(value)

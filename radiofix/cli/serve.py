@@ -1,6 +1,8 @@
 """`radiofix serve`"""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,36 +12,27 @@ from radiofix.settings import Settings, variable
 _PORT = click.IntRange(0, 65_535)
 
 
+def _token(name: str, meaning: str) -> Callable[[Any], Any]:
+    flag, envvar = f"--{name.replace('_', '-')}", variable(name)
+    return click.option(flag, default="", show_default=False, envvar=envvar, show_envvar=True, help=meaning)
+
+
 @click.command()
 @site_option
 @click.option("--host", default="127.0.0.1", help="Address to listen on. Any but loopback needs a token.")
 @click.option("--port", type=_PORT, default=8080, help="Port of the API and the map; 0 picks a free one.")
 @click.option("--metrics-port", type=_PORT, help="Also serve occupancy and API metrics for Prometheus.")
-@click.option(
-    "--read-token",
-    default="",
-    show_default=False,
-    envvar=variable("read_token"),
-    show_envvar=True,
-    help="Token that may look up devices. Prefer the variable: others can see flags.",
-)
-@click.option(
-    "--write-token",
-    default="",
-    show_default=False,
-    envvar=variable("write_token"),
-    show_envvar=True,
-    help="Token that may also forget devices.",
-)
+@_token("read_token", "Token that may look up devices. Prefer the variable: others can see flags.")
+@_token("write_token", "Token that may also forget devices.")
+@_token("limited_tokens", "Read tokens that see only some types of device, as TOKEN:type,type;TOKEN:type.")
 @with_settings("redis")
 def serve(
     site_file: Path | None,
-    host: str,
-    port: int,
-    metrics_port: int | None,
     read_token: str,
     write_token: str,
+    limited_tokens: str,
     settings: Settings,
+    **listener: Any,
 ) -> None:
     """Serve the lookup API and the live map."""
     import gc
@@ -47,22 +40,16 @@ def serve(
 
     import uvloop
 
+    from radiofix.service.access import Access, parse_limited_tokens
     from radiofix.service.tasks import stop_signal
-    from radiofix.site.site import read_site
-    from radiofix.web.serve import serving
+    from radiofix.site.site import watch_site
+    from radiofix.web.serve import ServeOptions, open_api
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    access = Access(read_token, write_token, limited_tokens=parse_limited_tokens(limited_tokens))
 
     async def run() -> None:
-        async with serving(
-            settings,
-            read_site(site_file),
-            host=host,
-            port=port,
-            read_token=read_token,
-            write_token=write_token,
-            metrics_port=metrics_port,
-        ) as url:
+        async with open_api(settings, watch_site(site_file), ServeOptions(access=access, **listener)) as url:
             gc.freeze()  # a full collection over the imported modules would hold up a lookup
             stop = stop_signal()
             click.echo(f"Live map: {url}/\nAPI description: {url}/openapi.json")

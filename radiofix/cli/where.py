@@ -25,28 +25,38 @@ def where(devices: tuple[str, ...], as_json: bool, site_file: Path | None, setti
     gc.disable()  # collecting among the modules below, now and at exit, is a fifth of this command's time
     from radiofix.store.connection import open_redis
     from radiofix.store.keys import Keys
-    from radiofix.store.lookup import Names, ask_for_fixes, labelled_fixes
+    from radiofix.store.lookup import Names, ask_for_fixes, labelled_fixes, stored_fixes
 
     names = Names({})
     if site_file:
-        from radiofix.site.schema import read_names
+        from radiofix.site.register import read_register
 
-        names = Names(read_names(site_file))
+        register = read_register(site_file)
+        names = Names(register.names, register.types)
     gc.freeze()
     gc.enable()
     ids = [names.device(spelling) for spelling in devices]
     with open_redis(settings) as client:
-        fixes = labelled_fixes(ask_for_fixes(client, Keys(settings.redis_prefix), ids), ids, names)
+        fixes = labelled_fixes(
+            stored_fixes(ask_for_fixes(client, Keys(settings.redis_prefix), ids)), ids, names
+        )
     for fix in filter(None, fixes):
         click.echo(fix.decode() if as_json else _in_words(json.loads(fix)))
     if missing := [device for device, fix in zip(ids, fixes, strict=True) if not fix]:
         advice = "" if site_file else " To ask by name, give --site."
-        raise click.ClickException(f"No fix for {', '.join(missing)}: not heard lately.{advice}")
+        registered = all(device in names.by_device for device in missing)
+        cause = "registered, but never heard" if registered else "not heard lately"
+        raise click.ClickException(f"No fix for {', '.join(missing)}: {cause}.{advice}")
 
 
 def _in_words(fix: dict[str, Any]) -> str:
-    who = f"{fix['name']} ({fix['device']})" if "name" in fix else fix["device"]
+    who = (
+        f"{fix['name']} ({fix['device']})"
+        if fix.get("name", fix["device"]) != fix["device"]
+        else fix["device"]
+    )
     parts = [
+        fix.get("type"),
         f"floor {fix['floor']}",
         fix.get("zone"),
         f"x {fix['x']:.1f} y {fix['y']:.1f} ±{fix['accuracy']:.1f} m",

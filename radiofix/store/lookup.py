@@ -1,15 +1,21 @@
 """Reading fixes from Redis by any spelling of an id, or by name. Nothing here imports numpy."""
 
 import json
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.ids import device_id
 from radiofix.store.keys import Keys
 
-_SEPARATORS = str.maketrans("", "", ":-. ")
+_NOT_A_LETTER = re.compile(r"[\W_]+")
+_STRUCK_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})  # noqa: RUF001
+_MOST_LISTED = 20
 
 # One round trip and one moment: a fix cannot expire, or be forgotten, between the two reads.
 _READ = """
@@ -27,15 +33,20 @@ class AmbiguousNameError(RadiofixError):
     """Several devices share the name that was asked for."""
 
 
+@dataclass(frozen=True)
 class Names:
-    """The site file's device names, both ways."""
+    """The register's names, both ways, and its types."""
 
-    def __init__(self, by_device: Mapping[str, str]) -> None:
-        self.by_device = by_device
-        self._devices: defaultdict[str, list[str]] = defaultdict(list)
-        for device, name in by_device.items():
-            self._devices[_folded(name)].append(device)
-        self._fields: dict[str, bytes] = {}
+    by_device: Mapping[str, str]
+    types: Mapping[str, str] = field(default_factory=dict)
+    _labels: dict[str, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def by_name(self) -> Mapping[str, list[str]]:
+        devices: defaultdict[str, list[str]] = defaultdict(list)
+        for device, name in self.by_device.items():
+            devices[folded(name)].append(device)
+        return devices
 
     def device(self, spelling: str) -> str:
         """The canonical id for an id in any spelling, or for a name in any case."""
@@ -44,31 +55,43 @@ class Names:
             return device
         named = self.named(spelling) or [device]
         if len(named) > 1:
-            raise AmbiguousNameError(f"Several devices have that name. Ask for one of {', '.join(named)}.")
+            listed = ", ".join(named[:_MOST_LISTED]) + (", …" if named[_MOST_LISTED:] else "")
+            raise AmbiguousNameError(f"Several devices have that name. Ask for one of {listed}.")
         return named[0]
 
     def named(self, name: str) -> list[str]:
-        return self._devices.get(_folded(name), [])
+        return self.by_name.get(folded(name), [])
 
     def words(self, device: str) -> str:
-        """What a search for this device looks through."""
-        return searchable(f"{device}\n{self.by_device.get(device, '')}")
+        """What a search for this device looks through: its id, and on a second line its name and type."""
+        if device not in self.by_device:
+            return searchable(device)
+        label = f"{searchable(self.by_device[device])} {searchable(self.types.get(device, ''))}"
+        return f"{searchable(device)}\n{label}"
 
     def label(self, device: str, fix: bytes, silent: bool = False) -> bytes:
-        """A stored fix, with `name` if the device has one, and `silent` if it is only the last seen."""
+        """A stored fix, with its device's `name` and `type`, and `silent` if it is only the last seen."""
         if device in self.by_device:
-            if device not in self._fields:
-                self._fields[device] = f',"name":{json.dumps(self.by_device[device])}}}'.encode()
-            fix = fix[:-1] + self._fields[device]
+            if device not in self._labels:
+                kind = f',"type":{json.dumps(self.types[device])}' if device in self.types else ""
+                self._labels[device] = f',"name":{json.dumps(self.by_device[device])}{kind}}}'.encode()
+            fix = fix[:-1] + self._labels[device]
         return fix[:-1] + b',"silent":true}' if silent else fix
+
+    def is_remembered(self, device: str) -> bool:
+        """Whether its last-seen fix may be shown. With no register at hand, the workers' has decided."""
+        return device in self.by_device or not self.by_device
 
 
 def searchable(text: str) -> str:
-    """Without case and separators, so that part of a MAC matches in any spelling."""
-    return text.casefold().translate(_SEPARATORS)
+    """Without case, accents, spaces or punctuation, so that part of a MAC also matches in any spelling."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKD", text.casefold()).translate(_STRUCK_LETTERS)
+    return _NOT_A_LETTER.sub("", text.lower())
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """One spelling of a name or a type."""
     return " ".join(name.casefold().split())
 
 
@@ -82,9 +105,11 @@ def stored_fixes(reply: Sequence[Any]) -> list[tuple[bytes | None, int]]:
     return list(zip(reply[::2], reply[1::2], strict=True))
 
 
-def labelled_fixes(reply: Sequence[Any], devices: Sequence[str], names: Names) -> list[bytes | None]:
+def labelled_fixes(
+    stored: Sequence[tuple[bytes | None, int]], devices: Sequence[str], names: Names
+) -> list[bytes | None]:
     """Per device: its fix as the API gives it, or None."""
     return [
-        fix and names.label(device, fix, silent=not left_ms)
-        for device, (fix, left_ms) in zip(devices, stored_fixes(reply), strict=True)
+        names.label(device, fix, not left_ms) if fix and (left_ms or names.is_remembered(device)) else None
+        for device, (fix, left_ms) in zip(devices, stored, strict=True)
     ]

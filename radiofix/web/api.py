@@ -1,10 +1,13 @@
 """The lookup API. It answers from the view, and asks Redis for a device where the view may be behind."""
 
 import asyncio
+import logging
+import secrets
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from itertools import chain, islice
 
 import msgspec
 import numpy as np
@@ -12,35 +15,47 @@ from aiohttp import web
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from radiofix.service.access import refusal
+from radiofix.service.access import Access, refusal
 from radiofix.settings import Settings
-from radiofix.signals.ids import MAX_ID_BYTES, too_long
 from radiofix.store.ap_health import ailing_aps
 from radiofix.store.connection import explain
 from radiofix.store.forget import forget
 from radiofix.store.keys import Keys
-from radiofix.store.lookup import AmbiguousNameError, ask_for_fixes, labelled_fixes
-from radiofix.web.answers import FeedQuery, Filter, Forgotten, ListQuery
+from radiofix.store.lookup import ask_for_fixes, labelled_fixes, stored_fixes
+from radiofix.web.answers import (
+    FeedQuery,
+    Forgotten,
+    ListQuery,
+    Presence,
+    Query,
+    Registered,
+    RegisterQuery,
+    TypeQuery,
+)
 from radiofix.web.changes import Changes
+from radiofix.web.counts import occupancy
+from radiofix.web.listing import PART, find, in_parts
 from radiofix.web.mirror import Mirror
 from radiofix.web.pages import json_answer
+from radiofix.web.queries import Scope
+from radiofix.web.search import search
 from radiofix.web.view import View
 
-Query = TypeVar("Query", bound=Filter)
+log = logging.getLogger(__name__)
 
+MOST_STREAMS = 1_000  # feeds, and lists too long for one write
 _CONNECTIONS = 16  # to Redis; further requests wait their turn
 _HEARTBEAT_S = 5.0
+_STATUSES: tuple[Presence, ...] = ("silent", "live", "unheard")
 
 
 class Api:
-    def __init__(self, client: Redis, settings: Settings, view: View, mirror: Mirror) -> None:
-        self._client = client
-        self._settings = settings
-        self._keys = Keys(settings.redis_prefix)
-        self._view = view
-        self._mirror = mirror
+    def __init__(self, client: Redis, settings: Settings, mirror: Mirror, access: Access) -> None:
+        self._client, self._settings, self._mirror, self._access = client, settings, mirror, access
+        self._keys, self._view = Keys(settings.redis_prefix), mirror.view
         self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._closing = asyncio.Event()
+        self._streams = 0
         self._forgot_s = 0.0
 
     def routes(self) -> list[web.RouteDef]:
@@ -49,78 +64,150 @@ class Api:
             web.get("/v1/devices/{device:(?s:.+)}", self.device),
             web.delete("/v1/devices/{device:(?s:.+)}", self.forget),
             web.get("/v1/occupancy", self.occupancy),
+            web.get("/v1/register", self.register),
             web.get("/v1/feed", self.feed, allow_head=False),
             web.get("/v1/aps", self.aps),
             web.get("/map/truth", self.truth),
         ]
 
+    def scope(self, request: web.Request) -> Scope:
+        permitted = self._access.permitted_types(request)
+        return Scope(self._view.directory, permitted, partial(self._view.is_in_use, permitted or ()))
+
     async def close_feeds(self, _: web.Application) -> None:
         self._closing.set()
 
     async def device(self, request: web.Request) -> web.Response:
-        (fix,) = await self._read([self._device(request.match_info["device"])])
-        if fix is None:
-            raise refusal(web.HTTPNotFound, "That device has no fix: it has not been heard lately.")
-        return json_answer(fix)
+        scope = self.scope(request)
+        scope.query(request, Query)
+        device = scope.device(request.match_info["device"])
+        if fixes := await self._read(scope, [device]):
+            return json_answer(fixes[0])
+        if device in scope.names.by_device:
+            raise refusal(web.HTTPNotFound, "That device is registered, but has never been heard.")
+        raise refusal(web.HTTPNotFound, "That device has no fix: it has not been heard lately.")
 
-    async def devices(self, request: web.Request) -> web.Response:
-        query = self._query(request, ListQuery)
+    async def devices(self, request: web.Request) -> web.StreamResponse:
+        scope = self.scope(request)
+        query = scope.query(request, ListQuery)
         if query.device and request.query.keys() <= {"device"}:
-            fixes = list(filter(None, await self._read(list(dict.fromkeys(map(self._device, query.device))))))
+            fixes = await self._read(scope, query.device)
             return json_answer(b'{"total":%d,"fixes":[%b]}' % (len(fixes), b",".join(fixes)))
         view = self._trusted_view()
-        rows = np.flatnonzero(view.matching(query))
+        total, rows = await find(view, query, scope.names)
+        return await self._list(request, b"fixes", total, in_parts(view, rows, query))
+
+    async def register(self, request: web.Request) -> web.StreamResponse:
+        scope = self.scope(request)
+        query, view, directory = scope.query(request, RegisterQuery), self._trusted_view(), scope.directory
+        site, devices = (
+            directory.site,
+            directory.devices[directory.is_among(query.type)[directory.device_types]],
+        )
         if query.search.strip():
-            rows = view.search(rows, query.search.strip())
-        shown = rows[: query.limit] if query.x is None else view.nearest_first(rows, query, query.limit)
-        return json_answer(b'{"total":%d,"fixes":%b}' % (len(rows), view.as_json(shown)))
+            devices = devices[await search(list(map(directory.words.__getitem__, devices)), query.search)]
+        rows = np.array([view.slots.get(device, -1) for device in devices.tolist()], np.intp)
+        status = np.append(view.is_live(), 2)[rows].astype(np.int8)
+        if query.status:
+            kept = status == _STATUSES.index(query.status)
+            devices, status = devices[kept], status[kept]
+
+        def parts() -> Iterator[list[bytes]]:
+            for first in range(0, min(len(devices), query.limit), PART):
+                some = slice(first, min(first + PART, query.limit))
+                yield [
+                    msgspec.json.encode(
+                        Registered(id_, site.names[id_], _STATUSES[n], site.types.get(id_), site.details(id_))
+                    )
+                    for id_, n in zip(devices[some], status[some], strict=True)
+                ]
+
+        return await self._list(request, b"devices", len(devices), parts())
 
     async def forget(self, request: web.Request) -> web.Response:
-        device = self._device(request.match_info["device"])
+        scope = self.scope(request)
+        scope.query(request, Query)
+        device, reference = scope.device(request.match_info["device"]), secrets.token_hex(6)
         async with self._redis() as client:
             found = await forget(client, self._keys, device)
         self._view.remove([device])
         self._forgot_s = time.monotonic()  # an older fix of it may still be on its way through the feed
-        return json_answer(Forgotten(device, found))
+        had = "which had a fix or a track" if found else "of which nothing was stored"
+        log.warning("Forgot a device, %s, as %s asked. Reference %s.", had, request.remote, reference)
+        return json_answer(Forgotten(device, found, reference))
 
-    async def occupancy(self, _: web.Request) -> web.Response:
-        return json_answer(self._trusted_view().occupancy())
+    async def occupancy(self, request: web.Request) -> web.Response:
+        scope = self.scope(request)
+        query = scope.query(request, TypeQuery)
+        return json_answer(occupancy(self._trusted_view(), query.type, scope.permitted or ()))
 
     async def feed(self, request: web.Request) -> web.StreamResponse:
         """Each event is worked out when the last has been taken, so a slow reader queues nothing."""
-        query = self._query(request, FeedQuery)
+        query = self.scope(request).query(request, FeedQuery)
         changes = Changes(self._trusted_view(), query)
-        response = web.StreamResponse(
-            headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
-        )
-        with suppress(ConnectionError):
+        with self._stream("text/event-stream") as response:
             await response.prepare(request)
             sent_s = 0.0
             while not (self._closing.is_set() or self._mirror.trouble):
-                if (change := changes.next()) or time.monotonic() - sent_s > _HEARTBEAT_S:
-                    await response.write(b"data: %b\n\n" % change if change else b":\n\n")
+                if change := changes.next():
+                    head = b'data: {"gone":%b,"fixes":[' % msgspec.json.encode(change[0])
+                    await _write(response, head, in_parts(self._view, change[1], query), b"]}\n\n")
+                    sent_s = time.monotonic()
+                elif time.monotonic() - sent_s > _HEARTBEAT_S:
+                    await response.write(b":\n\n")
                     sent_s = time.monotonic()
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._closing.wait(), query.interval_ms / 1000)
         return response
 
-    async def aps(self, _: web.Request) -> web.Response:
+    async def aps(self, request: web.Request) -> web.Response:
+        """A new AP may be somebody's hotspot, and where it is comes from every device's scans."""
+        scope = self.scope(request)
+        scope.query(request, Query)
         async with self._redis() as client:
-            return json_answer(await ailing_aps(client, self._settings))
+            return json_answer([] if scope.permitted else await ailing_aps(client, self._settings))
 
-    async def truth(self, _: web.Request) -> web.Response:
+    async def truth(self, request: web.Request) -> web.Response:
         """Where simulated devices really are, if a simulator says so."""
         async with self._redis() as client:
-            return json_answer(await client.get(self._keys.truth) or b"[]")
+            truth = None if self.scope(request).permitted else await client.get(self._keys.truth)
+        return json_answer(truth or b"[]")
 
-    async def _read(self, devices: list[str]) -> list[bytes | None]:
-        """Redis answers nobody while it stores a worker's batch, so the view is quicker."""
+    async def _list(
+        self, request: web.Request, name: bytes, total: int, parts: Iterator[list[bytes]]
+    ) -> web.StreamResponse:
+        head, first = b'{"total":%d,"%b":[' % (total, name), list(islice(parts, 2))
+        if len(first) < 2 or request.method == "HEAD":
+            return json_answer(head + b",".join(chain(*first)) + b"]}")
+        with self._stream("application/json") as response:
+            await response.prepare(request)
+            await _write(response, head, chain(first, parts), b"]}")
+        return response
+
+    @contextmanager
+    def _stream(self, content_type: str) -> Iterator[web.StreamResponse]:
+        if self._streams >= MOST_STREAMS:
+            raise refusal(
+                web.HTTPServiceUnavailable, f"This server has {MOST_STREAMS} feeds open. Add another."
+            )
+        self._streams += 1
+        try:
+            with suppress(ConnectionError):
+                yield web.StreamResponse(headers={"Content-Type": content_type, "X-Accel-Buffering": "no"})
+        finally:
+            self._streams -= 1
+
+    async def _read(self, scope: Scope, devices: list[str]) -> list[bytes]:
+        """The fixes that there are. Redis answers nobody while it stores a batch, so the view is quicker."""
+        view, devices = self._view, list(filter(scope.sees, devices))
         if self._mirror.is_current(self._forgot_s):
             now_s = time.monotonic()
-            if all(fixes := [self._view.live_fix(device, now_s) for device in devices]):
-                return fixes
+            if all(fixes := [view.live_fix(device, now_s) for device in devices]):
+                return list(filter(None, fixes))
         async with self._redis() as client:
-            return labelled_fixes(await ask_for_fixes(client, self._keys, devices), devices, self._view.names)
+            stored = stored_fixes(await ask_for_fixes(client, self._keys, devices))
+        newest = [(view.newer(device, fix), ms) for device, (fix, ms) in zip(devices, stored, strict=True)]
+        return list(filter(None, labelled_fixes(newest, devices, view.directory.names)))
 
     @asynccontextmanager
     async def _redis(self) -> AsyncIterator[Redis]:
@@ -135,28 +222,13 @@ class Api:
             raise refusal(web.HTTPServiceUnavailable, self._mirror.trouble)
         return self._view
 
-    def _device(self, spelling: str) -> str:
-        try:
-            device = self._view.names.device(spelling)
-            if device and not too_long(device):
-                return device
-        except AmbiguousNameError as error:
-            raise refusal(web.HTTPConflict, str(error)) from None
-        except UnicodeEncodeError:
-            pass
-        raise refusal(web.HTTPBadRequest, f"A device id is 1 to {MAX_ID_BYTES} bytes of UTF-8.")
 
-    def _query(self, request: web.Request, shape: type[Query]) -> Query:
-        given: dict[str, Any] = dict(request.query)
-        for name in given.keys() - {"device"}:
-            if len(request.query.getall(name)) > 1:
-                raise refusal(web.HTTPBadRequest, f"Give `{name}` once.")
-        given["device"] = list(map(self._device, request.query.getall("device", [])))
-        try:
-            query = msgspec.convert(given, shape, strict=False)
-        except (msgspec.ValidationError, UnicodeEncodeError) as error:
-            message = f"{str(error).replace('`$.', '`')}. Parameters: {', '.join(shape.__struct_fields__)}."
-            raise refusal(web.HTTPBadRequest, message) from None
-        if (query.x, query.y, query.radius) != (None,) * 3 and None in (query.x, query.y, query.floor):
-            raise refusal(web.HTTPBadRequest, "A point needs `x`, `y` and `floor`.")
-        return query
+async def _write(
+    response: web.StreamResponse, head: bytes, parts: Iterable[list[bytes]], tail: bytes
+) -> None:
+    """A JSON array's elements, a part at a time. Other requests are served in between."""
+    await response.write(head)
+    for number, part in enumerate(filter(None, parts)):
+        await response.write(b"," * bool(number) + b",".join(part))
+        await asyncio.sleep(0)
+    await response.write(tail)

@@ -1,22 +1,27 @@
 """The API's Prometheus metrics: occupancy, and how the server itself is doing. No label holds a device."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from radiofix.service.clock import now_ms
+from radiofix.site.site import Site
+from radiofix.site.watch import Watched
+from radiofix.web import counts
 from radiofix.web.mirror import Mirror
-from radiofix.web.view import View
 
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
+_MISSING_AFTER_MS = 24 * 3_600_000
 
 
 class ApiMetrics:
-    def __init__(self, view: View, mirror: Mirror) -> None:
-        self._view = view
+    def __init__(self, mirror: Mirror, site: Watched[Site]) -> None:
+        self._site = site
         self._mirror = mirror
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -43,15 +48,25 @@ class ApiMetrics:
         yield GaugeMetricFamily("radiofix_api_connected", "1 while the API can read Redis.", connected)
         resyncs = max(self._mirror.loads - 1, 0)
         yield CounterMetricFamily("radiofix_api_resyncs", "Tries at reloading every fix from Redis.", resyncs)
+        yield GaugeMetricFamily(
+            "radiofix_site_broken", "1 while the site file has a mistake.", bool(self._site.mistake)
+        )
         if not connected:
             return  # a gap in a graph is truer than the last count drawn on
-        occupancy = self._view.occupancy()
-        floors = GaugeMetricFamily("radiofix_floor_devices", "Live devices on a floor.", labels=["floor"])
-        for floor in occupancy.floors:
-            floors.add_metric([floor.floor], floor.devices)
-        zones = GaugeMetricFamily(
-            "radiofix_zone_devices", "Live devices in a zone.", labels=["floor", "zone"]
-        )
-        for zone in occupancy.zones:
-            zones.add_metric([zone.floor, zone.zone], zone.devices)
-        yield from (floors, zones)
+        view = self._mirror.view
+        occupancy = counts.occupancy(view)
+        floors = ((each.floor, each.devices) for each in occupancy.floors)
+        zones = ((each.floor, each.zone, each.devices) for each in occupancy.zones)
+        types = ((*labels, devices) for labels, devices in counts.by_zone_and_type(view).items())
+        statuses = counts.by_type_and_status(view, now_ms() - _MISSING_AFTER_MS)
+        yield _gauge("floor", "Live devices on a floor.", ["floor"], floors)
+        yield _gauge("zone", "Live devices in a zone.", ["floor", "zone"], zones)
+        yield _gauge("zone_type", "Live devices of a type in a zone.", ["floor", "zone", "type"], types)
+        yield _gauge("registered", "Devices in the register.", ["type", "status"], statuses)
+
+
+def _gauge(name: str, meaning: str, labels: list[str], rows: Iterable[tuple[Any, ...]]) -> Metric:
+    gauge = GaugeMetricFamily(f"radiofix_{name}_devices", meaning, labels=labels)
+    for *values, devices in rows:
+        gauge.add_metric(values, devices)
+    return gauge

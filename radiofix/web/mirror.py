@@ -36,7 +36,7 @@ class Mirror:
         self._client: Any = client  # redis-py types each reply for every protocol and decoding at once
         self._settings = settings
         self._keys = Keys(settings.redis_prefix)
-        self._view = view
+        self.view = view
         self._cursor = b"0"
         self._seq = 0
         self._read_up_to_s = -math.inf  # the view holds every write before this moment
@@ -67,7 +67,7 @@ class Mirror:
                         self._read_up_to_s = asked_s
                     if (now_s := time.monotonic()) > sweep_s:
                         sweep_s = now_s + _WAIT_MS / 1000
-                        await self._refresh(self._view.expired(now_s))
+                        await self._refresh(self.view.expired(now_s))
                 except _GapError:
                     await self.load()
             except RedisError as error:
@@ -80,14 +80,14 @@ class Mirror:
     async def _load(self) -> None:
         self.loads += 1
         self._read_up_to_s = -math.inf
-        before = self._view.version
+        before = self.view.version
         async with self._client.pipeline(transaction=True) as moment:
             moment.get(self._keys.feed_seq).xrevrange(self._keys.feed, count=1).smembers(self._keys.states)
             seq, newest, states = await moment.execute()
         self._seq, self._cursor = int(seq or 0), newest[0][0] if newest else b"0"
         for key in (*states, self._keys.last_seen):
             await self._refresh([device.decode() for device in await self._client.hkeys(key)])
-        await self._refresh(self._view.unchanged_since(before))
+        await self._refresh(self.view.unchanged_since(before))
         self.trouble = None
 
     async def _refresh(self, devices: Sequence[str]) -> None:
@@ -96,9 +96,10 @@ class Mirror:
             chunk = devices[first : first + _CHUNK]
             stored = stored_fixes(await ask_for_fixes(self._client, self._keys, chunk))
             now_s = time.monotonic()
-            self._view.remove(device for device, (fix, _) in zip(chunk, stored, strict=True) if not fix)
-            self._view.store(
-                [fix for fix, _ in stored if fix],
+            self.view.remove(device for device, (fix, _) in zip(chunk, stored, strict=True) if not fix)
+            newest = (self.view.newer(device, fix) for device, (fix, _) in zip(chunk, stored, strict=True))
+            self.view.store(
+                list(filter(None, newest)),
                 [now_s + max(left_ms, 0) / 1000 if left_ms else math.inf for fix, left_ms in stored if fix],
             )
             while await self._read_feed(None) == _ENTRIES:
@@ -117,11 +118,11 @@ class Mirror:
                 raise _GapError
             self._seq, self._cursor = self._seq + 1, cursor
             if b"forgotten" in entry:
-                self._view.remove([entry[b"forgotten"].decode()])
+                self.view.remove([entry[b"forgotten"].decode()])
                 continue
             fixes = entry[b"fixes"].splitlines()
             expires_s = time.monotonic() + int(entry[b"ttl_ms"]) / 1000
             for first in range(0, len(fixes), _CHUNK):
-                self._view.store(fixes[first : first + _CHUNK], expires_s)
+                self.view.store(fixes[first : first + _CHUNK], expires_s)
                 await asyncio.sleep(0)
         return len(entries)

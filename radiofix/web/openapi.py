@@ -6,7 +6,19 @@ from typing import Any
 import msgspec
 
 from radiofix.upkeep.health.findings import Ailing
-from radiofix.web.answers import Change, FeedQuery, Fix, Fixes, Forgotten, ListQuery, Occupancy, Problem
+from radiofix.web.answers import (
+    Change,
+    FeedQuery,
+    Fix,
+    Fixes,
+    Forgotten,
+    ListQuery,
+    Occupancy,
+    Problem,
+    Register,
+    RegisterQuery,
+    TypeQuery,
+)
 
 _PROBLEMS = {
     "400": "A parameter is wrong.",
@@ -20,13 +32,13 @@ _DEVICE = {
     "name": "device",
     "in": "path",
     "required": True,
-    "description": "An id in any spelling, or a name from the site file.",
+    "description": "An id in any spelling, or a name from the register.",
     "schema": {"type": "string"},
 }
 
 
 def description() -> dict[str, Any]:
-    answers = (Fix, Fixes, Change, Occupancy, Forgotten, list[Ailing], Problem)
+    answers = (Fix, Fixes, Change, Occupancy, Register, Forgotten, list[Ailing], Problem)
     references, schemas = msgspec.json.schema_components(answers, ref_template="#/components/schemas/{name}")
     schema = dict(zip(answers, references, strict=True))
 
@@ -41,6 +53,8 @@ def description() -> dict[str, Any]:
         return {"operationId": name, "summary": summary, "parameters": parameters, "responses": responses}
 
     listing = "Fixes by id, floor, zone, distance from a point, or part of a name."
+    counts = "Devices per floor, zone and type."
+    register = "Registered devices, those never heard among them."
     feed = "Server-sent events, each with a Change as its data. The stream ends if Redis is lost."
     forgetting = "Deletes a device's fix and track. Needs the write token."
     return {
@@ -59,7 +73,12 @@ def description() -> dict[str, Any]:
                 "get": operation("where", "One device's fix.", Fix, [_DEVICE], "400", "404", "409"),
                 "delete": operation("forget", forgetting, Forgotten, [_DEVICE], "400", "409"),
             },
-            "/v1/occupancy": {"get": operation("occupancy", "Devices per floor and zone.", Occupancy, [])},
+            "/v1/occupancy": {
+                "get": operation("occupancy", counts, Occupancy, _parameters(TypeQuery), "400")
+            },
+            "/v1/register": {
+                "get": operation("register", register, Register, _parameters(RegisterQuery), "400")
+            },
             "/v1/feed": {"get": operation("feed", feed, Change, _parameters(FeedQuery), "400", "409")},
             "/v1/aps": {"get": operation("aps", "APs that are silent, shifted or new.", list[Ailing], [])},
         },

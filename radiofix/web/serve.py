@@ -1,63 +1,76 @@
 """The API, the live map and their metrics, put together."""
 
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
+from radiofix.errors import RadiofixError
 from radiofix.service.access import Access
-from radiofix.service.probes import Probes
+from radiofix.service.probes import PROBE_PATHS, Probes
 from radiofix.service.tasks import supervised
 from radiofix.settings import Settings
 from radiofix.site.site import Site
+from radiofix.site.watch import Watched
 from radiofix.store.connection import open_redis_async
 from radiofix.web import openapi
 from radiofix.web.api import Api
+from radiofix.web.directory import Directory
 from radiofix.web.metrics import ApiMetrics
 from radiofix.web.mirror import Mirror
 from radiofix.web.pages import PUBLIC, json_answer, map_application
 from radiofix.web.view import View
 
 
+@dataclass(frozen=True)
+class ServeOptions:
+    host: str = "127.0.0.1"
+    port: int = 8080
+    metrics_port: int | None = None
+    access: Access = field(default_factory=Access)
+
+
 @asynccontextmanager
-async def serving(
-    settings: Settings,
-    site: Site,
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8080,
-    read_token: str = "",
-    write_token: str = "",
-    metrics_port: int | None = None,
-) -> AsyncIterator[str]:
+async def open_api(settings: Settings, site: Watched[Site], options: ServeOptions) -> AsyncIterator[str]:
     """Serves until left, and yields the URL once every stored fix has been loaded."""
-    access = Access(read_token, write_token, PUBLIC)
-    app = map_application(site, access, "map.html")
-    described = openapi.description()
+    access = replace(options.access, public=PUBLIC)
+    if access.limited_tokens and not site.current.types:
+        raise RadiofixError("Tokens that are limited to types need a site file whose devices have types.")
+    limits, described = set(access.limited_tokens.values()), openapi.description()
+    app = map_application(lambda: site.current, access, "map.html")
+    view = View(Directory(site.current, limits))
 
     async def describe(_: web.Request) -> web.Response:
         return json_answer(described)
 
+    async def adopt(edited: Site) -> None:
+        directory = await asyncio.to_thread(Directory, edited, limits)
+        view.use(directory, await asyncio.to_thread(set, directory.differing(view.directory)))
+
     async with AsyncExitStack() as running:
-        client = await running.enter_async_context(open_redis_async(settings))
-        view = View(site)
+        enter = running.enter_async_context
+        client = await enter(open_redis_async(settings))
         mirror = Mirror(client, settings, view)
-        api = Api(client, settings, view, mirror)
-        metrics = ApiMetrics(view, mirror)
-        app.middlewares.append(metrics.timing)
+        api, metrics = Api(client, settings, mirror, access), ApiMetrics(mirror, site)
         # /healthz is open to all, so it says nothing of where Redis is.
         probes = Probes(metrics.registry, lambda: ["Redis cannot be read."] if mirror.trouble else [])
-        app.add_routes(
-            [*api.routes(), web.get("/openapi.json", describe), web.get("/healthz", probes.readiness)]
-        )
+        app.middlewares.append(metrics.timing)
+        app.add_routes(api.routes())
+        app.add_routes([web.get("/openapi.json", describe), web.get("/healthz", probes.readiness)])
         app.on_shutdown.append(api.close_feeds)
-        url = await running.enter_async_context(access.listening(app, host, port))
-        if metrics_port is not None:
+        url = await enter(access.listening(app, options.host, options.port))
+        if options.metrics_port is not None:
             # Counts only, so a scraper needs no token; with none set, other web pages are still kept out.
-            counts = Access(read_token, write_token, ("/metrics",) if access.needs_token else ())
+            counts = replace(access, public=PROBE_PATHS if access.needs_token else ())
             scraped = web.Application(middlewares=[counts.middleware])
-            scraped.router.add_get("/metrics", probes.metrics)
-            await running.enter_async_context(counts.listening(scraped, host, metrics_port))
+            scraped.add_routes(probes.routes())
+            await enter(counts.listening(scraped, options.host, options.metrics_port))
         await mirror.load()
-        await running.enter_async_context(supervised(mirror.follow()))
+        await enter(supervised(mirror.follow(), site.follow(adopt)))
         yield url
+
+
+def serving(settings: Settings, site: Site, port: int) -> AbstractAsyncContextManager[str]:
+    return open_api(settings, Watched(None, lambda *_: site), ServeOptions(port=port))

@@ -13,11 +13,13 @@ import msgspec
 
 from radiofix.client import Client
 from radiofix.engine.fixes import Fix
+from radiofix.service.access import Access
 from radiofix.service.status import Status
 from radiofix.site.site import read_site
+from radiofix.site.watch import Timing, Watched
 from radiofix.store.connection import open_redis_async
 from radiofix.store.writer import Checkpoint, NewestFixes, PartitionWrite, Writer
-from radiofix.web.serve import serving
+from radiofix.web.serve import ServeOptions, open_api
 
 SCRIPT_NAME = "<script>window.ran=1</script><img src=x onerror='window.ran=1'>"
 PUMP = "aa:bb:cc:dd:ee:01"
@@ -48,7 +50,7 @@ class Stack:
     """Holds async context managers open on a loop in another thread, so that tests can be plain functions."""
 
     def __init__(self, settings, site_file):
-        self.settings, self.site = settings, read_site(site_file)
+        self.settings, self.site_file, self.site = settings, site_file, read_site(site_file)
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
@@ -87,9 +89,12 @@ class Stack:
 
         self.run(leave(*self._holders.pop()))
 
-    def serve(self, port=0, **options):
-        self.url = self.hold(serving(self.settings, self.site, port=port, **options))
-        return self.client(options.get("write_token", ""))
+    def serve(self, port=0, host="127.0.0.1", metrics_port=None, **tokens):
+        """The server takes up an edit to the site file within a tenth of a second."""
+        site = Watched(self.site_file, read_site, Timing(0.02, 0.05, 0.05))
+        options = ServeOptions(host, port, metrics_port, Access(**tokens))
+        self.url = self.hold(open_api(self.settings, site, options))
+        return self.client(tokens.get("write_token", ""))
 
     def client(self, token=""):
         self._clients.append(Client(self.url, token=token))

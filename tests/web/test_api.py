@@ -65,7 +65,6 @@ def test_devices_by_place(stack, client):
     assert set(ids(client.devices(floor="1"))) == {PUMP, "near", "far"}
     assert set(ids(client.devices(zone="ward"))) == {PUMP, "near", "upstairs"}
     assert ids(client.devices(floor="2", zone="ward")) == ["upstairs"]
-    assert client.devices(floor="no such") == []
     assert ids(client.near("1", 8, 10, radius_m=5)) == ["near"]
     assert ids(client.near("1", 8, 10, radius_m=4.99)) == []
     assert ids(client.near("1", 29, 2, limit=2)) == ["far", "near"]

@@ -1,0 +1,102 @@
+"""What a request may see, and its parameters checked against that."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from radiofix.service.access import refusal
+from radiofix.signals.ids import MAX_ID_BYTES, too_long
+from radiofix.store.lookup import AmbiguousNameError, Names, folded
+from radiofix.web.answers import Query
+from radiofix.web.directory import Directory, Types
+
+Shape = TypeVar("Shape", bound=Query)
+
+_REPEATABLE = ("device", "type")
+_MOST_SUGGESTED = 10
+
+
+@dataclass(frozen=True)
+class Scope:
+    """To a token that is limited to some types, every other device is as one that does not exist."""
+
+    directory: Directory
+    permitted: Types | None
+    # Whether a visible device is on such a "floor" or in such a "zone": a model may know more floors.
+    is_in_use: Callable[[str, str], bool]
+
+    @property
+    def names(self) -> Names:
+        return (
+            self.directory.names if self.permitted is None else self.directory.limited_names[self.permitted]
+        )
+
+    def sees(self, device: str) -> bool:
+        return self.permitted is None or self.directory.type_of.get(device) in self.permitted
+
+    def device(self, spelling: str) -> str:
+        """The canonical id for an id or a name."""
+        try:
+            device = self.names.device(spelling)
+            if device and not too_long(device):
+                return device
+        except AmbiguousNameError as error:
+            raise refusal(web.HTTPConflict, str(error)) from None
+        except UnicodeEncodeError:
+            pass
+        raise refusal(web.HTTPBadRequest, f"A device id is 1 to {MAX_ID_BYTES} bytes of UTF-8.")
+
+    def query(self, request: web.Request, shape: type[Shape]) -> Shape:
+        """In it `device` holds canonical ids, and `type` folded types: if none was asked, those permitted."""
+        fields = shape.__struct_fields__
+        given: dict[str, Any] = dict(request.query)
+        for name in given:
+            if name in _REPEATABLE:
+                given[name] = request.query.getall(name)
+            elif len(request.query.getall(name)) > 1:
+                raise refusal(web.HTTPBadRequest, f"Give `{name}` once.")
+        if "device" in given:
+            given["device"] = list(dict.fromkeys(map(self.device, given["device"])))
+        if "type" in fields:
+            given["type"] = list(map(self._type, given.get("type", []))) or list(self.permitted or ())
+        try:
+            query = msgspec.convert(given, shape, strict=False)
+        except (msgspec.ValidationError, UnicodeEncodeError) as error:
+            message = f"{str(error).replace('`$.', '`')}. Parameters: {', '.join(fields) or 'none'}."
+            raise refusal(web.HTTPBadRequest, message) from None
+        if given.keys() & {"x", "y", "radius", "any_floor"} and not given.keys() >= {"x", "y", "floor"}:
+            raise refusal(web.HTTPBadRequest, "A point needs `x`, `y` and `floor`.")
+        self._check_place(given.get("floor"), given.get("zone"), getattr(query, "any_floor", False))
+        return query
+
+    def _type(self, spelling: str) -> str:
+        known = ["", *self.directory.types] if self.permitted is None else sorted(self.permitted)
+        if folded(spelling) not in known:
+            raise _unknown("type", spelling, list(filter(None, known)))
+        return folded(spelling)
+
+    def _check_place(self, floor: str | None, zone: str | None, any_floor: bool) -> None:
+        """With no site file, there is no telling a misspelt name from an empty place."""
+        site = self.directory.site
+        if (
+            site.floors
+            and floor is not None
+            and floor not in site.floors
+            and not self.is_in_use("floor", floor)
+        ):
+            raise _unknown("floor", floor, site.floors)
+        if site.floors and zone:
+            zones = {each.name for each in site.zones if any_floor or floor in (None, each.floor)}
+            if zone not in zones and not self.is_in_use("zone", zone):
+                raise _unknown("zone" if any_floor or floor is None else "zone on that floor", zone, zones)
+
+
+def _unknown(what: str, asked: str, known: Collection[str]) -> web.HTTPException:
+    close = get_close_matches(asked, known, 1)
+    listed = ", ".join(sorted(known)[:_MOST_SUGGESTED]) + (", …" if len(known) > _MOST_SUGGESTED else "")
+    advice = f"Is it {close[0]!r}?" if close else f"The site file has: {listed or 'none'}."
+    return refusal(web.HTTPBadRequest, f"There is no {what} called {asked[:100]!r}. {advice}")
