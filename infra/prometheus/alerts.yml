@@ -110,3 +110,11 @@ groups:
         annotations:
           summary: The API cannot read Redis, so lookups fail and the map stands still.
           action: Check Redis and the API's RADIOFIX_REDIS. The API reconnects by itself.
+
+      - alert: RadiofixSiteBroken
+        expr: max by (job) (radiofix_site_broken) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An edit to the site file or its register has a mistake, so the last good site still serves.
+          action: Run `radiofix doctor`, which names the mistake. A process that restarts now will not start.

@@ -9,9 +9,12 @@ import yaml
 from tests.support import require
 
 FOLDER = Path(__file__).parents[2] / "infra" / "prometheus"
+FILES = [FOLDER / "alerts.yml", FOLDER / "site-alerts.yml"]
 RULES = [
-    rule for group in yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"] for rule in group["rules"]
+    rule for file in FILES for group in yaml.safe_load(file.read_text())["groups"] for rule in group["rules"]
 ]
+PUMPS = 'zone_type_devices{floor="1",zone="ward",type="pump"}'
+CHAIRS = '{floor="0",zone="car park",type="wheelchair"}'
 
 # An hour of each series, a value a minute.
 HEALTHY = {
@@ -30,6 +33,11 @@ HEALTHY = {
     "model_refused{}": "0x60",
     'aps_ailing{problem="new"}': "0x60",
     "api_connected{}": "1x60",
+    "site_broken{}": "0x60",
+    'zone_devices{floor="1",zone="ward"}': "9x60",
+    PUMPS: "2x60",
+    'registered_devices{type="pump",status="missing"}': "0x60",
+    'registered_devices{type="pump",status="unheard"}': "5x60",
 }
 FLAT = {name: "0x60" for name in HEALTHY if "_total" in name or "_bucket" in name}
 CASES = [
@@ -49,6 +57,14 @@ CASES = [
     ("RadiofixApAiling", {'ap_ailing{ap="a",name="lobby",problem="silent"}': "1x60"}),
     ("RadiofixNewAps", {'aps_ailing{problem="new"}': "3x60", 'ap_ailing{ap="b",problem="new"}': "1x60"}),
     ("RadiofixApiDisconnected", {"api_connected{}": "1x10 0x50"}),
+    ("RadiofixSiteBroken", {"site_broken{}": "0x10 1x50"}),
+    ("TooFewPumpsInWard", {PUMPS: "2x10 1x50"}),
+    ("TooFewPumpsInWard", {PUMPS: "2x10 stale"}),
+    ("WheelchairInCarPark", {f"zone_type_devices{CHAIRS}": "1x60"}),
+    ("WheelchairInCarPark", {f"zone_entries_total{CHAIRS}": "_x48 1x10"}),
+    ("WheelchairInCarPark", {f"zone_entries_total{CHAIRS}": "1x47 2x10"}),
+    (None, {f"zone_entries_total{CHAIRS}": "1x30 2x30"}),
+    ("DevicesSilentForADay", {'registered_devices{type="pump",status="missing"}': "0x40 1x20"}),
 ]
 
 
@@ -69,14 +85,27 @@ def test_only_the_right_alert_fires(alert, changes, tmp_path):
         "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
     }
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
-    (tmp_path / "test.yml").write_text(
-        yaml.dump({"rule_files": [str(FOLDER / "alerts.yml")], "tests": [test]})
-    )
+    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": list(map(str, FILES)), "tests": [test]}))
+    promtool("test", "rules", tmp_path / "test.yml")
+
+
+def test_devices_that_were_never_heard_raise_an_alert_after_a_day(tmp_path):
+    series = {"series": 'radiofix_registered_devices{type="pump",status="unheard"}', "values": "5x400"}
+    checks = [
+        {
+            "expr": 'count(ALERTS{alertname="DevicesNeverHeard",alertstate="firing"})',
+            "eval_time": at,
+            "exp_samples": found,
+        }
+        for at, found in (("23h", []), ("25h", [{"labels": "{}", "value": 1}]))
+    ]
+    test = {"interval": "4m", "input_series": [series], "promql_expr_test": checks}
+    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(FILES[1])], "tests": [test]}))
     promtool("test", "rules", tmp_path / "test.yml")
 
 
 def test_every_rule_has_a_case_and_says_what_to_do():
-    assert {rule["alert"] for rule in RULES} == {alert for alert, _ in CASES if alert}
+    assert {rule["alert"] for rule in RULES} == {alert for alert, _ in CASES if alert} | {"DevicesNeverHeard"}
     assert all(rule["annotations"]["action"] for rule in RULES)
 
 
