@@ -59,7 +59,8 @@ def build_register(site: SiteEntry, text: str, folder: Path, uses: Uses) -> Regi
 
     with quoting("[devices] has a mistake"):
         for spelling, typed in site.devices.items():
-            if (device := canonical_key(spelling, device_id)) in spellings:
+            device = canonical_key(spelling, device_id)
+            if device in spellings and site.devices[spellings[device]] != typed:
                 places = f"{line_in_site_file(device)} and {_first_line(text, spelling)}"
                 raise RadiofixError(f"`{device}` is listed twice, on {places}")
             spellings[device] = spelling
@@ -95,12 +96,10 @@ def _is_mac(text: str) -> bool:
 
 
 def _add_table(register: Register, path: Path, line_in_site_file: Callable[[str], str]) -> None:
-    from radiofix.site.text_table import read_text_table
+    from radiofix.tables.text import read_text_table
 
-    with quoting(f"{path} cannot be read as a register"):
-        table = read_text_table(
-            path, lambda header: any(_plain(header) in each for each in _HEADERS.values())
-        )
+    table = read_text_table(path, lambda header: any(_plain(header) in each for each in _HEADERS.values()))
+    with error_context(path):
         roles = _roles(table.columns)
     cells = dict(table.columns)
     ids, names, types = (cells.pop(roles[role]) if role in roles else None for role in _HEADERS)
@@ -139,7 +138,7 @@ def _roles(headers: Iterable[str]) -> dict[str, str]:
         if found:
             roles[role] = found[0]
     if "id" not in roles:
-        raise RadiofixError(f"call the column of device ids `id`; its columns are {', '.join(headers[:12])}")
+        raise QuotingError("call the column of device ids `id`; none is so far", ", ".join(headers[:12]))
     return roles
 
 

@@ -147,10 +147,10 @@ def canonical_key(spelling: str, canonical: Callable[[str], str]) -> str:
 
 
 def canonical_keys(table: Mapping[str, Any], canonical: Callable[[str], str]) -> dict[str, Any]:
-    """The same table under canonical keys, none of them empty, too long or given twice."""
+    """The same table under canonical keys, none of them empty, too long or given two values."""
     entries: dict[str, Any] = {}
     for spelling, entry in table.items():
-        if (key := canonical_key(spelling, canonical)) in entries:
+        if (key := canonical_key(spelling, canonical)) in entries and entries[key] != entry:
             raise RadiofixError(f"`{key}` is listed twice, the second time as `{spelling}`")
         entries[key] = entry
     return entries
@@ -166,9 +166,3 @@ def resolve(folder: Path, typed: str, uses: Uses) -> Path:
 
 def unwatched(_: Path) -> None:
     """The `Uses` of a reading that nobody follows."""
-
-
-def read_names(path: Path) -> dict[str, str]:
-    from radiofix.site.register import read_register
-
-    return read_register(path).names

@@ -47,6 +47,7 @@ def test_as_a_spreadsheet_saves_it(read):
     lines = ["\ufeffAssets;;", ";;", "Asset name;MAC address;Category", "pump 12 ; aabbccddee01;Pump", ";;"]
     site = read("\r\n".join(lines))
     assert (site.names, site.types) == ({PUMP: "pump 12"}, {PUMP: "Pump"})
+    assert read("id,name,type\nn1,Ann,Staff\nx,X,Bed\ntag,Name,Type").names.keys() == {"n1", "x", "tag"}
     assert read("ID\n7\n").names == {"7": "7"}
     assert read("id,name\n").names == {}
 

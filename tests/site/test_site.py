@@ -65,6 +65,11 @@ def test_reads_every_part(read, tmp_path):
     assert read("version = 1") == read_site(None) == Site()
 
 
+def test_one_radio_may_be_listed_alike_in_two_spellings(read):
+    twice = SITE.replace("[devices]", '[devices]\naabbccddee01 = "pump 12"')
+    assert read(twice) == read(SITE)
+
+
 def test_as_saved_on_windows(read):
     windows = SITE.replace("\n", "\r\n").replace('"plans/3.png"', r"'plans\3.png'").replace("= 80", '= "80"')
     assert read(windows, encoding="utf-8-sig") == read(SITE)
