@@ -1,0 +1,90 @@
+"""What the page is told of a draft: what the map would draw, and what of it can be edited."""
+
+from heapq import nsmallest
+from pathlib import Path
+from typing import Any
+
+from radiofix.signals.ids import device_id
+from radiofix.site.outlines import Frame, parse_outline
+from radiofix.site.site import Floor, Site
+from radiofix.store.lookup import searchable
+from radiofix.web.editor.draft import Draft
+from radiofix.web.editor.edits import to_polygons
+from radiofix.web.pages import describe_site
+
+_MOST_DEVICES = 50  # listed at once
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+
+
+def describe_draft(draft: Draft, search: str | None) -> dict[str, Any]:
+    """With a `search`, the register is read too."""
+    site = draft.site(with_register=search is not None)
+    described = describe_site(site)
+    for shown, floor in zip(described["floors"], site.floors.values(), strict=True):
+        shown |= _floor(draft, site, floor)
+        if floor.plan:  # the page asks for the image by this, and again when it changes
+            shown["plan"]["image"] = f"{shown['plan']['image']}:{draft.get('floors', floor.label, 'plan')}"
+    return described | {
+        "unplaced_aps": [{"id": ap.id, "name": ap.name} for ap in site.aps.values() if not ap.xy],
+        "devices_file": draft.get("devices_file") or "",
+        "register": None if search is None else _register(draft, site, search),
+    }
+
+
+def _floor(draft: Draft, site: Site, floor: Floor) -> dict[str, Any]:
+    entry, frame = draft.get("floors", floor.label), Frame(floor.earth)
+    outlines = [(name.strip(), drawn) for name, drawn in entry.get("zones", {}).items()]
+    outlines += [(None, entry["walkable"])] if "walkable" in entry else []
+    places = [
+        ("aps", ap.id, "" if ap.name == ap.id else ap.name, ap.xy, ap.z)
+        for ap in site.aps.values()
+        if ap.xy and ap.floor == floor.label
+    ] + [
+        ("reference_tags", tag.device, site.names[tag.device], tag.xy, None)
+        for tag in site.reference_tags.values()
+        if tag.floor == floor.label
+    ]
+    return {
+        "typed_name": str(entry.get("name", "")),
+        "unscaled": floor.label in draft.unscaled,
+        "zones_file": entry.get("zones_file"),
+        "walkable_file": entry.get("walkable_file"),
+        # Its metres are tied to something that the editor does not move.
+        "anchored": bool(floor.earth or entry.keys() & {"zones_file", "walkable_file"}),
+        "shapes": [
+            {"zone": name, "polygons": to_polygons(parse_outline(drawn, frame))} for name, drawn in outlines
+        ],
+        "markers": [
+            {"section": section, "id": id_, "name": name, "x": x, "y": y, "z": z}
+            for section, id_, name, (x, y), z in places
+        ],
+    }
+
+
+def _register(draft: Draft, site: Site, search: str) -> dict[str, Any]:
+    names, types, needle = site.names, site.types, searchable(search)
+    typed = set(map(device_id, draft.get("devices") or ()))
+    found = [
+        device
+        for device, name in names.items()
+        if not needle or needle in searchable(f"{device}\n{name}\n{types.get(device, '')}")
+    ]
+    first = nsmallest(
+        _MOST_DEVICES, found, key=lambda device: (device not in typed, names[device].casefold())
+    )
+    return {
+        "total": len(names),
+        "found": len(found),
+        "devices": [
+            {"id": device, "name": names[device], "type": types.get(device, ""), "typed": device in typed}
+            for device in first
+        ],
+        "types": sorted(set(types.values()))[:500],
+        "tables": _tables_in(draft.folder),
+    }
+
+
+def _tables_in(folder: Path) -> list[str]:
+    """Spreadsheet programs keep hidden locks beside an open file."""
+    tables = (path.name for path in folder.glob("[!.~]*") if path.suffix.lower() in _TABLE_SUFFIXES)
+    return sorted(tables)[:100]

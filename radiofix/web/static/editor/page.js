@@ -1,0 +1,85 @@
+// What the editor's tools share: the map, the draft, and ways to show and pick things.
+
+import { byId, colour, setText } from "../dom.js";
+import { Stage } from "../stage.js";
+import { Draft } from "./draft.js";
+
+export const stage = new Stage(byId("stage"));
+export const { view } = stage;
+export const draft = new Draft();
+export const pointer = { at: null, touch: matchMedia("(pointer: coarse)").matches }; // at: a mouse's place
+export const page = { show() {}, open() {} }; // main.js fills these in
+
+export const say = (text) =>
+  setText(byId("message"), /Self-intersection/.test(text) ? "An outline cannot cross itself." : text);
+
+export const click = () => (pointer.touch ? "Tap" : "Click");
+
+/** How near a pointer must come to a thing, in metres. */
+export const reach = () => (pointer.touch ? 20 : 9) / view.scale;
+
+export const distance = ([x0, y0], [x1, y1]) => Math.hypot(x1 - x0, y1 - y0);
+
+/** The nearest of `things` within `most` metres of a place. */
+export function nearest(things, placeOf, place, most = reach()) {
+  let found = null;
+  for (const thing of things) {
+    const away = distance(placeOf(thing), place);
+    if (away <= (found?.away ?? most)) found = { thing, away };
+  }
+  return found?.thing ?? null;
+}
+
+export function placeAt(px, py) {
+  const { x, y } = view.metres(px, py);
+  return [x, y];
+}
+
+/** For `view.onGrab`: drags what is at `from`, beside the finger as it was grabbed and not under it. */
+export function dragging(from, grabbed, { move, drop = () => {}, cancel = () => {} }) {
+  const redrawing = (act) => (px, py) => {
+    act(placeAt(px, py).map((metres, axis) => metres + from[axis] - grabbed[axis]));
+    stage.redraw();
+  };
+  return { move: redrawing(move), drop: redrawing(drop), cancel: redrawing(cancel) };
+}
+
+/** A row of buttons of which one is pressed. */
+export function modes(row, chosen) {
+  const buttons = [...row.querySelectorAll("button")];
+  for (const button of buttons) button.onclick = () => chosen(button.value);
+  return (mode) => {
+    for (const button of buttons) button.ariaPressed = button.value === mode;
+  };
+}
+
+/** Shows a value in a field, but leaves what is being typed until the value, or what it is `of`, changes. */
+export function fill(input, value, of = "") {
+  const shown = JSON.stringify([value ?? "", of]);
+  if (input.dataset.shown === shown) return;
+  input.dataset.shown = shown;
+  input.value = value ?? "";
+}
+
+/** Enter leaves the field, which commits it and puts a phone's keyboard away. */
+export function commitOnChange(form, commit) {
+  form.onchange = () => form.reportValidity() && commit();
+  form.onsubmit = (event) => event.preventDefault();
+  form.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.isComposing || event.target.tagName !== "INPUT") return;
+    event.preventDefault();
+    event.target.blur();
+  };
+}
+
+export function drawHandle(pen, [x, y], radiusPx, filled = false) {
+  pen.beginPath();
+  pen.arc(view.px(x), view.py(y), radiusPx, 0, 2 * Math.PI);
+  Object.assign(pen, {
+    fillStyle: filled ? colour("chosen") : "#fff",
+    strokeStyle: colour("chosen"),
+    lineWidth: 1.5,
+  });
+  pen.fill();
+  pen.stroke();
+}

@@ -1,0 +1,371 @@
+"""The editor's server: edits, and what they do to a site file's text."""
+
+import asyncio
+import io
+import re
+import tomllib
+from contextlib import suppress
+
+import msgspec
+import pytest
+import shapely
+from aiohttp.test_utils import TestClient, TestServer
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+from radiofix.errors import RadiofixError
+from radiofix.service.access import Access
+from radiofix.site.plans import place_plan
+from radiofix.site.site import read_site
+from radiofix.web.editor.draft import Draft
+from radiofix.web.editor.edits import Edit
+from radiofix.web.editor.server import editor_application
+from radiofix.web.editor.uploads import SeveralPagesError, keep_plan
+from radiofix.web.pages import PUBLIC
+
+HEADERS = """\
+# Kept by Estates.
+version = 1
+
+[floors.1]  # the ground floor
+plan = "plan.png"
+width_m = 40  # measured
+
+# Rooms, as on the door signs.
+[floors.1.zones]
+ward = [
+  [0, 0],  # by the lift
+  [20, 0],
+  [20, 10],
+  [0, 10],
+]
+store = [[20, 0], [26, 0], [26, 5]]  # locked
+
+# Tags bought this year.
+[devices]
+AA-BB-CC-DD-EE-01 = "pump 12"  # on loan
+
+# Receivers.
+[aps]
+door = { x = 10, y = 5, z = 2.6 }  # above the door
+lobby = "Lift lobby"
+# The end.
+"""
+DOTTED = """\
+version = 1  # Kept by Estates.
+floors.1.plan = "plan.png"
+devices.AA-BB-CC-DD-EE-01 = "pump 12"  # on loan
+floors . 1 . width_m = "40"  # measured
+floors.1.zones.ward = [[0, 0], [20, 0], [20, 10], [0, 10]]
+floors.1.zones.'store' = [[20, 0], [26, 0], [26, 5]]  # locked
+aps.door.x = 10
+aps.door.y = 5
+aps.lobby = 'Lift lobby'"""
+INLINE = """\
+version = 1
+# Kept by Estates.
+floors = { 1 = { plan = "plan.png", width_m = 40, zones.ward = [[0, 0], [20, 0], [20, 10]], zones.store = [
+  [20, 0], [26, 0], [26, 5]] } }  # measured
+devices = { "aabb.ccdd.ee01" = "pump 12" }  # on loan
+aps = {door={x=10,y=5},lobby="Lift lobby"}
+"""
+SCATTERED = """\
+version = 1
+[floors."1".zones.store]  # locked
+type = "Polygon"
+coordinates = [[[20, 0], [26, 0], [26, 5], [20, 0]]]
+# Receivers.
+[aps.door]
+x = 10
+y = 5
+  [ floors.1 ]
+  plan = "plan.png"
+  metres_per_pixel = 0.1  # measured
+[devices]
+aabbccddee01 = { name = "pump 12" }  # on loan
+[aps]
+lobby = "Lift lobby"
+[floors.1.zones]
+" ward " = [[0, 0], [20, 0], [20, 10], [0, 10]]
+"""
+PUMP = "aa:bb:cc:dd:ee:01"
+SQUARE = [[30, 0], [34, 0], [34, 4], [30, 4]]
+ODD = 'a "b" \\ = #1.[x]\n<img src=x> é😀'
+
+
+def edit(kind, **fields):
+    on_floor = {} if kind in ("SetText", "SetEntry", "RemoveEntry") else {"floor": "1"}
+    return {"edit": kind, **on_floor, **fields}
+
+
+def drawn(size=(400, 200), kind="PNG", **options):
+    image = Image.new("RGB", size, "white")
+    ImageDraw.Draw(image).rectangle((0, 0, size[0] / 2, size[1] / 2), "black")
+    image.save(encoded := io.BytesIO(), kind, **options)
+    return encoded.getvalue()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("editor")
+    (folder / "plan.png").write_bytes(drawn())
+    return folder
+
+
+def drafted(folder, text, *edits):
+    draft = Draft(text, folder)
+    for each in msgspec.convert(edits, list[Edit]):
+        each.apply(draft)
+    return draft
+
+
+def edited(folder, text, *edits):
+    (folder / "site.toml").write_text(drafted(folder, text, *edits).text(), "utf-8")
+    return read_site(folder / "site.toml")
+
+
+def test_new_lines_go_where_a_person_would_put_them(folder):
+    draft = drafted(
+        folder,
+        HEADERS,
+        edit("SetText", key="name", text="Riverside"),
+        edit("AddZone", zone="Zone 3", corners=SQUARE),
+        edit("RenameZone", zone="store", name="Drug store"),
+        edit("Reshape", zone="ward", polygons=[[[[0, 0], [20, 0], [22, 5.5], [20, 10], [0, 10]]]]),
+        edit("NameFloor", label="G", name="Ground"),
+        edit("AddFloor", floor="2"),
+        edit("AddZone", floor="2", zone="roof", corners=SQUARE),
+        edit("SetEntry", section="devices", id=PUMP, was=PUMP, fields={"name": "pump 12", "type": "pump"}),
+        edit("SetEntry", section="devices", id="me", fields={"name": "My phone", "type": ""}),
+        edit("SetEntry", section="aps", id="lobby", fields={"floor": "2", "x": 1, "y": 2}),
+        edit("SetEntry", section="reference_tags", id="r", fields={"floor": "G", "x": 3, "y": 4}),
+    )
+    assert draft.text() == (
+        HEADERS.replace("version = 1\n", 'version = 1\nname = "Riverside"\n')
+        .replace("floors.1", "floors.G")
+        .replace("# measured\n", '# measured\nname = "Ground"\n')
+        .replace("  [20, 10],\n", "  [22, 5.5],\n  [20, 10],\n")
+        .replace("store =", '"Drug store" =')
+        .replace(
+            "# locked\n",
+            f'# locked\n"Zone 3" = {SQUARE}\n\n[floors.2]\n\n[floors.2.zones]\nroof = {SQUARE}\n',
+        )
+        .replace(
+            '"pump 12"  # on loan\n', '{ name = "pump 12", type = "pump" }  # on loan\nme = "My phone"\n'
+        )
+        .replace("z = 2.6 }", 'z = 2.6, floor = "G" }')
+        .replace(
+            '"Lift lobby"\n',
+            '{ name = "Lift lobby", floor = "2", x = 1, y = 2 }\n\n'
+            '[reference_tags]\nr = { floor = "G", x = 3, y = 4 }\n',
+        )
+    )
+
+
+KEEPING = [
+    edit("SetText", key="name", text=ODD),
+    edit("AddFloor", floor="2"),
+    edit("AddFloor", floor="east/1.5"),
+    edit("NameFloor", label="1", name=ODD),
+    edit("NameFloor", label="G", name=""),
+    edit("NameFloor", floor="G", label="1", name="Ground"),
+    edit("MovePlan", carry=True, scale=1.5, turn=30),
+    edit("MovePlan", carry=False, origin=[3, 4]),
+    edit("AddZone", zone=ODD, corners=SQUARE),
+    edit("AddZone", floor="2", zone="ward", corners=SQUARE),
+    edit("RenameZone", zone="store", name="Drug.store"),
+    edit("RenameZone", zone="ward", name="store"),
+    edit("Reshape", zone="store", polygons=[[SQUARE]]),
+    edit("Reshape", zone="store", polygons=[[SQUARE], [[[0, 0], [1, 0], [0, 1]]]]),
+    edit("DrawGround", corners=SQUARE, cut=False),
+    edit("DrawGround", corners=[[31, 1], [32, 1], [32, 2]], cut=True),
+    edit("SetEntry", section="devices", id="AABBCCDDEE09", was=PUMP, fields={"type": ODD}),
+    edit("SetEntry", section="devices", id=ODD, fields={"name": ODD}),
+    edit("SetEntry", section="aps", id="lobby", fields={"floor": "1", "x": 1, "y": 2}),
+    edit("SetEntry", section="aps", id="gate", was="door", fields={"name": "Gate", "z": None}),
+    edit("SetEntry", section="reference_tags", id="r", fields={"floor": "1", "x": 1, "y": 2}),
+]
+REMOVING = [
+    edit("RemoveFloor"),
+    edit("RemoveFloor", floor="2"),
+    edit("Reshape", zone="ward", polygons=[]),
+    edit("Reshape", zone="store", polygons=[]),
+    edit("SetPlan", image="other.png"),
+    edit("RemoveEntry", section="devices", id=PUMP),
+    edit("RemoveEntry", section="aps", id="door"),
+    edit("RemoveEntry", section="aps", id="lobby"),
+]
+
+
+@pytest.mark.parametrize(
+    "text", [HEADERS, DOTTED, INLINE, SCATTERED], ids=["headers", "dotted", "inline", "scattered"]
+)
+@settings(max_examples=40)
+@given(edits=st.lists(st.sampled_from(KEEPING + REMOVING), max_size=6))
+def test_any_edits_fit_any_layout_and_keep_its_comments(folder, text, edits):
+    held = []
+    for each in edits:
+        with suppress(RadiofixError):
+            drafted(folder, text, *held, each).site()
+            held.append(each)
+    draft = drafted(folder, text, *held)
+    written = draft.text()
+    assert tomllib.loads(written) == draft.table
+    assert list(tomllib.loads(written).get("floors", ())) == list(draft.table["floors"])
+    own_line = "^" if any(each in REMOVING for each in held) else ""
+    for comment in re.findall(rf"{own_line}# .*", text, re.MULTILINE):
+        assert written.count(comment) == 1 or (comment.startswith("# Rooms") and edit("RemoveFloor") in held)
+    assert held or written.rstrip() == text.rstrip()
+
+
+@pytest.mark.parametrize("y", ["up", "down"])
+@pytest.mark.parametrize("change", [{"scale": 2.5}, {"turn": 90}, {"turn": -17}, {"origin": [7, 3]}])
+def test_what_is_drawn_stays_on_its_pixels_as_the_plan_moves(folder, y, change):
+    def pixels(site):
+        plan = place_plan(site.floors["1"])
+        places = [*shapely.get_coordinates(site.zones[0].polygon), site.aps["door"].xy]
+        return [number for place in places for number in plan.pixel_at(*place)]
+
+    text = HEADERS.replace("width_m", f'y = "{y}"\nturn = 10\nwidth_m')
+    before = edited(folder, text)
+    carried = edited(folder, text, edit("MovePlan", carry=True, **change))
+    alone = edited(folder, text, edit("MovePlan", carry=False, **change))
+    assert pixels(carried) == pytest.approx(pixels(before), abs=0.02)
+    assert (alone.zones, alone.aps, alone.floors) == (before.zones, before.aps, carried.floors)
+    assert carried.floors != before.floors
+
+
+def test_walkable_ground_is_added_to_and_cut(folder):
+    atrium, annex = [[10, 5], [15, 5], [15, 9], [10, 9]], [[38, 0], [45, 0], [45, 2], [38, 2]]
+    cut, added = edit("DrawGround", corners=atrium, cut=True), edit("DrawGround", corners=annex, cut=False)
+    assert edited(folder, HEADERS, cut, added).floors["1"].walkable.area == 40 * 20 - 20 + 10
+    assert edited(folder, HEADERS, added, cut).floors["1"].walkable.area == 14
+
+
+def test_a_floor_takes_its_places_with_it_but_not_an_aps_name(folder):
+    site = edited(
+        folder,
+        HEADERS.replace("floors.1", 'floors."east/1"') + '[buildings.east]\nname = "East"',
+        edit("SetEntry", section="aps", id="lobby", fields={"x": 1, "y": 2}),
+        edit("AddFloor", floor="2"),
+        edit("RemoveFloor", floor="east/1"),
+    )
+    assert (list(site.floors), [(ap.name, ap.xy) for ap in site.aps.values()]) == (
+        ["2"],
+        [("Lift lobby", None)],
+    )
+
+
+@pytest.mark.parametrize(
+    "clashing",
+    [
+        edit("AddZone", zone=" ward", corners=SQUARE),
+        edit("RenameZone", zone="store", name="ward"),
+        edit("AddFloor"),
+        edit("SetEntry", section="devices", id="aabbccddee01", fields={"name": "bed"}),
+        edit("SetEntry", section="aps", id="door", fields={"x": 1, "y": 1}),
+        edit("SetEntry", section="aps", id="door", was="lobby", fields={}),
+    ],
+)
+def test_no_edit_replaces_another_thing_of_the_same_name(folder, clashing):
+    with pytest.raises(RadiofixError, match="is there already"):
+        drafted(folder, HEADERS, clashing)
+
+
+def test_uploads_are_kept_as_images_and_replace_nothing(tmp_path):
+    assert keep_plan(tmp_path, "../Level 1 (new).PNG", drawn(), None) == "plans/Level-1-new.png"
+    assert keep_plan(tmp_path, "Level 1 new.png", drawn(), None) == "plans/Level-1-new.png"
+    assert keep_plan(tmp_path, "Level 1 new.tif", drawn((40, 30), "TIFF"), None) == "plans/Level-1-new-2.png"
+    assert keep_plan(tmp_path, "photo.png", drawn(kind="JPEG"), None) == "plans/photo.jpg"
+    pdf = drawn(kind="PDF", save_all=True, append_images=[Image.new("RGB", (100, 800), "red")])
+    for page in (None, 3):
+        with pytest.raises(SeveralPagesError, match="has 2 pages"):
+            keep_plan(tmp_path, "all.pdf", pdf, page)
+    with Image.open(tmp_path / keep_plan(tmp_path, "all.pdf", pdf, 2)) as image:
+        assert (image.size, image.getpixel((256, 2000))[:3]) == (
+            (512, 4096),
+            pytest.approx((255, 0, 0), abs=3),
+        )
+    for name, content in [("a.png", drawn()[:200]), ("a.pdf", pdf[:300]), ("a.svg", b"<p>"), ("a.dwg", b"")]:
+        with pytest.raises(RadiofixError):
+            keep_plan(tmp_path, name, content, None)
+    assert len(list((tmp_path / "plans").iterdir())) == 4
+
+
+def with_editor(path, scenario, token=""):
+    async def run():
+        app = editor_application(path, Access(write_token=token, public=PUBLIC))
+        async with TestClient(TestServer(app)) as client:
+
+            async def post(route, *edits, **changes):
+                answer = await client.post(f"/editor/{route}", json={"edits": edits, **changes})
+                return {"status": answer.status, **await answer.json()}
+
+            await scenario(client, post)
+
+    asyncio.run(run())
+
+
+def test_saves_as_the_file_was_saved_and_never_over_a_newer_one(tmp_path):
+    path, naming = tmp_path / "site.toml", edit("SetText", key="name", text="Hôpital")
+    path.write_bytes(original := "\ufeffversion = 1\r\n# A note\r\n".encode())
+
+    async def scenario(_, post):
+        revision = (await post("draft"))["revision"]
+        assert (await post("draft", naming, revision=revision))["name"] == "Hôpital"
+        assert path.read_bytes() == original
+        both = await asyncio.gather(*(post("save", naming, revision=revision) for _ in range(2)))
+        assert sorted(answer["status"] for answer in both) == [200, 409]
+        assert path.read_bytes() == '\ufeffversion = 1\r\nname = "Hôpital"\r\n# A note\r\n'.encode()
+        revision = (await post("draft"))["revision"]
+        path.write_text("version = 1\nname = 'By hand")
+        assert (await post("save", naming, revision=revision))["status"] == 409
+        assert "not valid TOML" in (await post("draft"))["error"]
+
+    with_editor(path, scenario)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["version = 1\nname = 'By hand"]
+
+
+def test_saves_only_what_the_services_will_take(tmp_path):
+    path = tmp_path / "site.toml"
+    (tmp_path / "assets.csv").write_text("id,name,type\na,Bed 1,bed\nb,Pump 1,pump\n")
+    (tmp_path / "private.png").write_bytes(drawn())
+
+    async def scenario(client, post):
+        revision = (await post("draft"))["revision"]
+        image = (await (await client.post("/editor/plan?name=a.png", data=drawn())).json())["image"]
+        planned = [edit("AddFloor"), edit("SetPlan", image=image)]
+        listed = edit("SetText", key="devices_file", text="assets.csv")
+        for edits, cause in [
+            (planned, "no scale yet"),
+            (
+                [edit("AddFloor"), edit("AddZone", zone="a", corners=[*SQUARE[1::-1], *SQUARE[2:]])],
+                "Self-inter",
+            ),
+            ([listed, edit("SetEntry", section="devices", id="a", fields={})], "listed twice"),
+            ([edit("AddZone", zone="a", corners=SQUARE)], "no longer in the site file"),
+            ([edit("Unknown")], "Invalid value"),
+        ]:
+            assert cause in (await post("save", *edits, revision=revision))["error"]
+        assert not path.exists()
+
+        draft = await post("draft", *planned, listed, revision=revision, search="PUMP")
+        assert draft["register"]["devices"] == [{"id": "b", "name": "Pump 1", "type": "pump", "typed": False}]
+        asked = [draft["floors"][0]["plan"]["image"], ":private.png", ":plans/../private.png", ":assets.csv"]
+        statuses = [(await client.get("/map/plan", params={"image": each})).status for each in asked]
+        assert statuses == [200, 404, 404, 404]
+        await post("save", *planned, edit("MovePlan", carry=True, scale=0.5), revision=revision)
+
+    with_editor(path, scenario)
+    assert path.read_text() == 'version = 1\n\n[floors.1]\nplan = "plans/a.png"\nwidth_m = 25\n'
+
+
+def test_with_a_token_nothing_is_read_or_written_without_it(tmp_path):
+    async def scenario(client, post):
+        assert [(await post(route))["status"] for route in ("draft", "save", "plan")] == [401] * 3
+        assert (await client.get("/map/plan")).status == 401
+        client.session.headers["Authorization"] = f"Bearer {'k' * 16}"
+        assert (await post("draft"))["floors"] == []
+
+    with_editor(tmp_path / "site.toml", scenario, token="k" * 16)
