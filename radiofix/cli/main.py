@@ -11,6 +11,7 @@ from radiofix.errors import RadiofixError
 # Each is the function of that name in the module of that name, listed in the order of a first day's work.
 COMMANDS = (
     "demo",
+    "site",
     "survey",
     "train",
     "evaluate",

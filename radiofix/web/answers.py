@@ -30,6 +30,7 @@ class Fix(Struct, frozen=True, gc=False):
     type: Annotated[str | None, _is("The device's type in the register.")] = None
     distance: Annotated[float | None, _is("Metres from the point, if one was given.")] = None
     silent: Annotated[bool, _is("The device is no longer heard, and this is where it was last seen.")] = False
+    zone_probability: Annotated[float | None, _is("The chance that the device is in `zone`.")] = None
 
 
 class Fixes(Struct, frozen=True):
