@@ -103,8 +103,10 @@ def test_the_tutorial_ends_with_a_tracked_device(settings, cli, tmp_path, page):
 
 def test_the_site_files_example(tmp_path):
     (tmp_path / "site.toml").write_text(blocks(ROOT / "docs/site.md", "toml")[0])
+    (tmp_path / "assets.csv").write_text("id,name,type\n")
     site = read_site(tmp_path / "site.toml")
-    assert (len(site.zones), len(site.aps), site.names) == (2, 2, {PUMP: "pump 12"})
+    assert [zone.within for zone in site.zones] == [(), ("ward-b",)]
+    assert (len(site.aps), site.names[PUMP], site.types) == (2, "pump 12", {"me": "phone"})
 
 
 def test_the_redis_rights_that_the_api_page_lists(site_file):
