@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.ids import MAX_ID_BYTES, device_id, too_long
@@ -24,6 +24,9 @@ from radiofix.site.schema import (
     unwatched,
     validate,
 )
+
+if TYPE_CHECKING:
+    from radiofix.tables.text import TextTable
 
 # The first of each is its own name, which wins over the others. Case, spaces and punctuation do not count.
 _HEADERS = {
@@ -95,10 +98,22 @@ def _is_mac(text: str) -> bool:
     return device_id(text).count(":") == 5
 
 
-def _add_table(register: Register, path: Path, line_in_site_file: Callable[[str], str]) -> None:
+def _read_table(path: Path) -> "TextTable":
     from radiofix.tables.text import read_text_table
 
-    table = read_text_table(path, lambda header: any(_plain(header) in each for each in _HEADERS.values()))
+    if not path.is_file():  # a wildcard or a path into an archive could not be followed
+        raise RadiofixError(f"`devices_file` must name one file, and there is no file {path}")
+    try:
+        return read_text_table(path, lambda header: any(_plain(header) in each for each in _HEADERS.values()))
+    except RadiofixError as error:
+        if error.__cause__ is None:
+            raise
+        # A library's own words may quote a cell.
+        raise QuotingError(f"{path.name} is damaged, or has a stray quotation mark", str(error)) from None
+
+
+def _add_table(register: Register, path: Path, line_in_site_file: Callable[[str], str]) -> None:
+    table = _read_table(path)
     with error_context(path):
         roles = _roles(table.columns)
     cells = dict(table.columns)

@@ -67,7 +67,7 @@ def test_numbers_in_a_typed_table_are_ids(read, tmp_path):
         ("serial,name\n1,cart", "", "call the column of device ids `id`"),
         ("tag,mac\n1,2", "", "'tag' and 'mac' could both be the id"),
         ("", "", "empty"),
-        (None, "", "assets.csv"),
+        (None, "", "there is no file .*assets.csv"),
     ],
     ids=lambda each: str(each)[-20:],
 )

@@ -46,6 +46,7 @@ def _floor(draft: Draft, site: Site, floor: Floor) -> dict[str, Any]:
     ]
     return {
         "typed_name": str(entry.get("name", "")),
+        "missing_plan": entry["plan"] if floor.plan and not floor.plan.image.is_file() else None,
         "unscaled": floor.label in draft.unscaled,
         "zones_file": entry.get("zones_file"),
         "walkable_file": entry.get("walkable_file"),

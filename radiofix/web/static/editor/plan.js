@@ -106,6 +106,8 @@ async function upload(file, pageNumber) {
 }
 
 function hint() {
+  const { missing_plan } = stage.floor;
+  if (missing_plan) return `There is no file ${missing_plan}. Put it back, or replace the plan.`;
   if (mode === "origin")
     return `${click()} where x and y are 0. It matters only to match a survey that you have.`;
   if (mode === "turn") return `To straighten the plan, ${click().toLowerCase()} both ends of a wall.`;
