@@ -11,16 +11,19 @@ from aiokafka.errors import BrokerResponseError, KafkaConnectionError, KafkaErro
 from aiokafka.helpers import create_ssl_context
 
 from radiofix.errors import RadiofixError, UnavailableError
+from radiofix.kafka.oauth import ClientCredentials, TokenError
 from radiofix.settings import Settings, variable
 
-REQUEST_TIMEOUT_MS = 10_000
+# Azure Event Hubs wants requests to wait over 20 s, and silently drops a connection that is idle for 240 s.
+REQUEST_TIMEOUT_MS = 30_000
+_IDLE = {"connections_max_idle_ms": 180_000, "metadata_max_age_ms": 180_000}
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 
 
 def client_arguments(settings: Settings) -> dict[str, Any]:
     """Keywords that every aiokafka consumer, producer and admin client takes."""
-    return {"bootstrap_servers": _brokers(settings), "client_id": "radiofix", **_security(settings)}
+    return {"bootstrap_servers": _brokers(settings), "client_id": "radiofix", **_IDLE, **_security(settings)}
 
 
 def _brokers(settings: Settings) -> list[str]:
@@ -55,9 +58,16 @@ def _security(settings: Settings) -> dict[str, Any]:
         arguments["sasl_mechanism"] = _one_of(_MECHANISMS, settings.kafka_mechanism, "kafka_mechanism")
         arguments["sasl_plain_username"] = settings.kafka_username
         arguments["sasl_plain_password"] = settings.kafka_password
+        if arguments["sasl_mechanism"] == "OAUTHBEARER":
+            arguments["sasl_oauth_token_provider"] = ClientCredentials(settings)
     elif settings.kafka_username:
         raise RadiofixError(
             f"A Kafka user is given, so set {variable('kafka_security')} to SASL_SSL or SASL_PLAINTEXT."
+        )
+    if settings.kafka_token_url and "sasl_oauth_token_provider" not in arguments:
+        raise RadiofixError(
+            f"A token endpoint is given, so set {variable('kafka_mechanism')} to OAUTHBEARER "
+            f"and {variable('kafka_security')} to SASL_SSL or SASL_PLAINTEXT."
         )
     return arguments
 
@@ -74,6 +84,10 @@ async def start_client(client: Any, settings: Settings) -> None:
         await client.start()
     except KafkaConnectionError:
         raise await _why_unreachable(settings) from None
+    # aiokafka overlooks a broker's refusal of a token, after which the broker names no brokers.
+    if settings.kafka_token_url and not (getattr(client, "client", None) or client._client).cluster.brokers():
+        remedy = "Check its scope, audience and extensions."
+        raise RadiofixError(f"Kafka at {settings.kafka} refused the OAuth token. {remedy}")
 
 
 async def _why_unreachable(settings: Settings) -> RadiofixError:
@@ -82,6 +96,8 @@ async def _why_unreachable(settings: Settings) -> RadiofixError:
     where = f"Kafka at {settings.kafka}"
     try:
         (await create_conn(host, port, request_timeout_ms=2_000, **_security(settings))).close()
+    except TokenError as error:
+        return (RadiofixError if error.is_refusal else UnavailableError)(str(error))
     except ssl.SSLError as error:
         return RadiofixError(f"TLS with {where} failed ({error}). Check the CA and the client certificate.")
     except (BrokerResponseError, ValueError) as error:

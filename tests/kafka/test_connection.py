@@ -19,6 +19,7 @@ from radiofix.settings import Settings
         (Settings(kafka="127.0.0.1:port"), "host:port"),
         (Settings(kafka_security="TLS"), "PLAINTEXT, SSL"),
         (Settings(kafka_security="ssl", kafka_ca="absent.pem"), "absent.pem"),
+        (Settings(kafka_token_url="https://login"), "OAUTHBEARER"),
         (Settings(kafka_ca="ca.pem"), "SSL or SASL_SSL"),
         (Settings(kafka_username="me"), "SASL_SSL or SASL_PLAINTEXT"),
         (Settings(kafka_security="SASL_SSL", kafka_username="me"), "RADIOFIX_KAFKA_PASSWORD"),

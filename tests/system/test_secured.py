@@ -22,6 +22,7 @@ from radiofix.errors import RadiofixError
 from radiofix.kafka.topics import ensure_topics
 from radiofix.settings import Settings
 from radiofix.store.connection import open_redis
+from tests.ingest.platform import token_server
 from tests.support import read_topic, require, skip_if_unavailable
 
 PASSWORD = "correct-horse"
@@ -55,7 +56,10 @@ def broker(certificates):
     keystore.write_text((certificates / "server.key").read_text() + (certificates / "server.pem").read_text())
     plain = f'org.apache.kafka.common.security.plain.PlainLoginModule required user_worker="{PASSWORD}";'
     scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
-    logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram}
+    # With no more said, the broker takes unsigned tokens, and checks their subject and expiry.
+    oauth = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+    oauth += ' unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";'
+    logins = {"plain": plain, "scram-sha-256": scram, "scram-sha-512": scram, "oauthbearer": oauth}
     properties = {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
@@ -78,14 +82,22 @@ def broker(certificates):
         yield kafka
 
 
+@pytest.fixture(scope="module")
+def tokens():
+    with token_server("worker", PASSWORD) as server:
+        yield server
+
+
 @pytest.fixture
-def login(broker, certificates):
+def login(broker, certificates, tokens):
     """The settings of one way in."""
 
     def settings(security, mechanism=None):
         way = {"kafka": broker.addresses[security], "kafka_security": security}
         if security.endswith("SSL"):
             way["kafka_ca"] = str(certificates / "ca.pem")
+        if mechanism == "OAUTHBEARER":
+            way |= {"kafka_token_url": tokens.url, "kafka_scope": "kafka", "kafka_extensions": "cluster=a-1"}
         if mechanism:
             return way | {
                 "kafka_mechanism": mechanism,
@@ -136,7 +148,13 @@ def last_words(worker):
 
 @pytest.mark.parametrize(
     "way",
-    [("SSL",), ("SASL_SSL", "PLAIN"), ("SASL_SSL", "SCRAM-SHA-512"), ("SASL_PLAINTEXT", "SCRAM-SHA-256")],
+    [
+        ("SSL",),
+        ("SASL_SSL", "PLAIN"),
+        ("SASL_SSL", "SCRAM-SHA-512"),
+        ("SASL_PLAINTEXT", "SCRAM-SHA-256"),
+        ("SASL_SSL", "OAUTHBEARER"),
+    ],
     ids="-".join,
 )
 def test_the_worker_needs_no_more_rights_in_kafka_than_the_docs_list(new_rig, broker, login, way):
@@ -170,6 +188,8 @@ def test_a_worker_that_may_not_join_its_group_says_so(new_rig, broker, login):
     [
         (("SASL_SSL", "PLAIN"), {"kafka_password": f"in{PASSWORD}"}, "refused the login"),
         (("SASL_SSL", "SCRAM-SHA-512"), {"kafka_password": f"in{PASSWORD}"}, "refused the login"),
+        (("SASL_SSL", "OAUTHBEARER"), {"kafka_password": f"in{PASSWORD}"}, "gave no token .status 401"),
+        (("SASL_SSL", "OAUTHBEARER"), {"kafka_scope": "another"}, "refused the OAuth token"),
         (("SSL",), {"kafka_ca": "stranger.pem"}, "Check the CA"),
         (("SSL",), {"kafka_ca": ""}, "Check the CA"),
         (("SSL",), {"kafka_cert": "", "kafka_key": ""}, "client certificate"),
