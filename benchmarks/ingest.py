@@ -1,6 +1,6 @@
 """The cost of `radiofix ingest` by way in: 5,000 simulated tags, each heard by six receivers a second.
 
-python -m benchmarks.ingest [--seconds 15] [--only kafka]
+python -m benchmarks.ingest [--seconds 10] [--only kafka,minew]
 """
 
 import argparse
@@ -9,17 +9,20 @@ import itertools
 import re
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import aiohttp
 import msgspec
 import numpy as np
+import psutil
 import uvloop
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from benchmarks.gateways import CLOUDS, MAKES, Packet, Post
 from benchmarks.harness import Pipeline, broker, pipeline, print_table
 from infra.mosquitto import Mosquitto
 from infra.services import HOST
@@ -27,36 +30,45 @@ from radiofix.kafka.topics import ensure_topics
 from radiofix.service.clock import now_ms
 
 TAGS, HEARD_BY, RECEIVERS = 5_000, 6, 300
-_BACKLOG_S = 60
+_BACKLOG_S = 30
 
-Report = tuple[str, bytes]  # a receiver, and its message
-Send = Callable[[list[Report]], None]
+Send = Callable[[list[Post]], None]
 
 
 class Ingest:
-    """A running `radiofix ingest`, and a sender for one way in."""
+    """A running `radiofix ingest`."""
 
     def __init__(self, pipe: Pipeline, *flags: object) -> None:
         self.pipe = pipe
-        child = pipe.start("radiofix", "ingest", "--port", 0, *flags)
-        pipe.wait_until(lambda: "Reading" in child.output() and ("Subscribed" in child.output() or not flags))
+        self.child = child = pipe.start("radiofix", "ingest", "--port", 0, *flags)
+        pipe.wait_until(lambda: "Reading" in child.output())
+        pipe.wait_until(lambda: "Subscribed" in child.output() or "--mqtt" not in flags)
         self.url = re.search(r"Listening on (\S+)", child.output())[1]
 
     def metric(self, name: str) -> float:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/metrics") as page:
-            return sum(
-                map(float, re.findall(rf"^radiofix_ingest_{name}\S* (\S+)", page.read().decode(), re.M))
-            )
+            values = re.findall(rf"^radiofix_ingest_{name}\S* (\S+)", page.read().decode(), re.M)
+        return sum(map(float, values))
 
-    def drain(self, readings: int) -> None:
-        while self.metric("readings_total") < readings or self.metric("held"):
-            self.pipe.wait_until(lambda: not time.sleep(0.2) and not self.pipe.children[0].has_ended())
+    def cpu_s(self) -> float:
+        return sum(psutil.Process(self.child.process.pid).cpu_times()[:2])
+
+
+def drain(ingests: Sequence[Ingest], readings: int) -> None:
+    """Waits until so many readings have been taken from the reports topic, and forwarded."""
+
+    def total(name: str) -> float:
+        return sum(ingest.metric(name) for ingest in ingests)
+
+    ingests[0].pipe.wait_until(
+        lambda: not time.sleep(0.3) and total("readings_total") >= readings and not total("held")
+    )
 
 
 def to_kafka(pipe: Pipeline) -> Send:
-    def send(reports: list[Report]) -> None:
-        for receiver, message in reports:
-            pipe.producer.produce(pipe.settings.reports_topic, message, receiver)
+    def send(posts: list[Post]) -> None:
+        for key, message in posts:
+            pipe.producer.produce(pipe.settings.reports_topic, message, key)
         pipe.producer.flush()
 
     return send
@@ -64,151 +76,168 @@ def to_kafka(pipe: Pipeline) -> Send:
 
 @contextmanager
 def to_http(url: str) -> Iterator[Send]:
-    """A request for each report, over as many connections as there are reports in a tick."""
+    """A request for each post, over as many connections as there are posts at once."""
 
-    async def post(session: aiohttp.ClientSession, message: bytes) -> None:
-        async with session.post(f"{url}/v1/reports", data=message, raise_for_status=True) as response:
+    async def post(session: aiohttp.ClientSession, path: str, body: bytes) -> None:
+        async with session.post(url + path, data=body) as response:
+            assert response.status == 200, await response.text()
             await response.read()
 
     async def connect() -> aiohttp.ClientSession:
         return aiohttp.ClientSession()
 
-    async def post_all(reports: list[Report]) -> None:
-        await asyncio.gather(*(post(session, message) for _, message in reports))
+    async def post_all(posts: list[Post]) -> None:
+        await asyncio.gather(*(post(session, *each) for each in posts))
 
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         session = runner.run(connect())
-        yield lambda reports: runner.run(post_all(reports))
+        yield lambda posts: runner.run(post_all(posts))
         runner.run(session.close())
 
 
 @contextmanager
-def to_mqtt(mosquitto: Mosquitto, espresense: bool = False) -> Iterator[Send]:
+def to_mqtt(mosquitto: Mosquitto, qos: int = 1) -> Iterator[Send]:
     client = Client(CallbackAPIVersion.VERSION2)
     client.connect(HOST, mosquitto.port)
     client.loop_start()
 
-    def send(reports: list[Report]) -> None:
-        for receiver, message in reports:
-            if not espresense:
-                sent = client.publish(f"radiofix/reports/{receiver}", message, qos=1)
-                continue
-            for tag, level in msgspec.json.decode(message)["rssi"].items():
-                body = b'{"id":"%s","rssi@1m":-65,"rssi":%d.25,"distance":2.41,"int":1000}' % (
-                    tag.encode(),
-                    level,
-                )
-                sent = client.publish(f"espresense/devices/{tag}/{receiver}", body)
-        sent.wait_for_publish()
+    def send(posts: list[Post]) -> None:
+        for sent in [client.publish(*each, qos=qos) for each in posts][-1:]:
+            sent.wait_for_publish()
 
     yield send
     client.disconnect()
     client.loop_stop()
 
 
-def one_second(tags: int, per_report: int) -> list[list[tuple[str, bytes, int]]]:
-    """For each tenth of a second, its reports: the receiver, the `rssi` object and its count of readings."""
-    random = np.random.default_rng(0)
-    heard: list[dict[str, int]] = [{} for _ in range(RECEIVERS)]
-    for tag, near in itertools.product(range(tags), range(HEARD_BY)):
-        heard[(tag + near) % RECEIVERS][f"c3:00:00:00:{tag.to_bytes(2).hex(':')}"] = int(
-            random.integers(-95, -50)
-        )
-    ticks: list[list[tuple[str, bytes, int]]] = [[] for _ in range(10)]
-    for receiver, levels in enumerate(heard):
-        pairs = list(levels.items())
-        for first in range(0, len(pairs), per_report):
-            part = dict(pairs[first : first + per_report])
-            ticks[random.integers(10)].append((f"gw-{receiver}", msgspec.json.encode(part), len(part)))
-    return ticks
-
-
-def feed(send: Send, ticks: list, seconds: int, start_ms: int | None = None) -> int:
-    """Sends in real time or, from `start_ms` on, flat out. Returns the count of readings."""
-    started_s, readings = time.monotonic(), 0
-    for number in range(10 * seconds):
-        if start_ms is None:
-            time.sleep(max(0, started_s + number / 10 - time.monotonic()))
-        time_ms, tick = now_ms() if start_ms is None else start_ms + 100 * number, ticks[number % 10]
-        send(
-            [
-                (gw, b'{"receiver":"%s","time":%d,"rssi":%s}' % (gw.encode(), time_ms, rssi))
-                for gw, rssi, _ in tick
-            ]
-        )
-        readings += sum(count for _, _, count in tick)
-    return readings
-
-
 class Case(NamedTuple):
     way: str
-    tags: int
-    per_report: int
+    make: str  # or "reports", our own
+    tags: int = TAGS
+    per_message: int = 100
+    processes: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"{self.way} {self.make}" + (f", {self.processes} processes" if self.processes > 1 else "")
+
+    def posts(self, packets: Sequence[Packet]) -> list[Post]:
+        if self.make != "reports":
+            return MAKES[self.make](packets)
+        receiver, levels = packets[0].receiver, {each.device: each.rssi for each in packets}
+        address = {"http": "/v1/reports", "mqtt": f"radiofix/reports/{receiver}"}.get(self.way, receiver)
+        report = {"receiver": receiver, "time": packets[-1].time_ms, "rssi": levels}
+        return [Post(address, msgspec.json.encode(report))]
 
 
 CASES = [
-    Case("kafka", TAGS, 100),
-    Case("kafka", TAGS, 1),
-    Case("kafka backlog", TAGS, 100),
-    Case("http", TAGS, 100),
-    Case("http", TAGS // 20, 1),
-    Case("mqtt", TAGS, 100),
-    Case("espresense", TAGS // 10, 1),
+    Case("kafka", "reports"),
+    Case("kafka", "reports", per_message=1),
+    Case("backlog", "reports"),
+    Case("backlog", "reports", processes=2),
+    Case("http", "reports"),
+    Case("http", "reports", TAGS // 20, 1),
+    *(Case("http", make) for make in ("flat", "minew", "ruuvi", "ingics", "raddec")),
+    *(Case("http", make, per_message=3_000) for make in CLOUDS),
+    Case("mqtt", "reports"),
+    Case("mqtt", "espresense", TAGS // 10, 1),
+    Case("mqtt", "openmqttgateway", TAGS // 10, 1),
+    Case("mqtt qos 1", "espresense", TAGS // 10, 1),
 ]
 
 
+def one_second(case: Case) -> list[list[list[Packet]]]:
+    """For each tenth of a second, the packets of each message. Their times are before it is sent."""
+    random = np.random.default_rng(0)
+    heard: defaultdict[int, list[Packet]] = defaultdict(list)
+    for tag, near in itertools.product(range(case.tags), range(HEARD_BY)):
+        number = (tag + near) % RECEIVERS
+        receiver, device = (
+            f"02:00:00:00:{number.to_bytes(2).hex(':')}",
+            f"c3:00:00:00:{tag.to_bytes(2).hex(':')}",
+        )
+        packet = Packet(receiver, device, int(random.integers(-95, -50)), tag * 37 % 1000)
+        heard[0 if case.make in CLOUDS else number].append(packet)
+    ticks: list[list[list[Packet]]] = [[] for _ in range(10)]
+    for packets in heard.values():
+        for first in range(0, len(packets), case.per_message):
+            tick = int(random.integers(10))
+            part = packets[first : first + case.per_message]
+            aged = [each._replace(time_ms=-((100 * tick - each.time_ms) % 1000)) for each in part]
+            ticks[tick].append(sorted(aged, key=lambda each: each.time_ms))
+    return ticks
+
+
+def feed(send: Send, case: Case, seconds: int, start_ms: int | None = None) -> int:
+    """Sends in real time or, from `start_ms` on, flat out. Returns the count of readings."""
+    ticks = one_second(case)
+    started_s, first_ms, readings = time.monotonic(), start_ms or now_ms(), 0
+    for number in range(10 * seconds):
+        if start_ms is None:
+            time.sleep(max(0, started_s + number / 10 - time.monotonic()))
+        time_ms, posts = first_ms + 100 * number, []
+        for packets in ticks[number % 10]:
+            posts += case.posts([Packet(*each[:3], time_ms + each.time_ms) for each in packets])
+            readings += len(packets)
+        send(posts)
+    return readings
+
+
 def measure(kafka: str, case: Case, seconds: int) -> list[str]:
-    ticks = one_second(case.tags, case.per_report)
     with pipeline(kafka) as pipe, ExitStack() as running:
         uvloop.run(ensure_topics(pipe.settings, [pipe.settings.reports_topic]))
-        if case.way == "kafka backlog":
-            readings = feed(to_kafka(pipe), ticks, _BACKLOG_S, now_ms() - 1000 * _BACKLOG_S)
-            ingest, warming = Ingest(pipe), 0
-        elif case.way in ("mqtt", "espresense"):
+        if case.way.startswith("mqtt"):
             mosquitto = running.enter_context(Mosquitto())
-            ingest = Ingest(pipe, "--mqtt", mosquitto.url)
-            send = running.enter_context(to_mqtt(mosquitto, case.way == "espresense"))
+            ingests = [Ingest(pipe, "--mqtt", mosquitto.url)]
+            qos = int(case.make == "reports" or case.way.endswith("1"))
+            send = running.enter_context(to_mqtt(mosquitto, qos))
         else:
-            ingest = Ingest(pipe)
-            send = running.enter_context(to_http(ingest.url)) if case.way == "http" else to_kafka(pipe)
-        if case.way != "kafka backlog":
-            ingest.drain(warming := feed(send, ticks, 2))
+            ingests = [Ingest(pipe) for _ in range(case.processes)]
+            send = running.enter_context(to_http(ingests[0].url)) if case.way == "http" else to_kafka(pipe)
+        merges = case.make != "meraki"
+        drain(
+            ingests,
+            merges * (warming := feed(send, case, 2, now_ms() - 60_000 if case.way == "backlog" else None)),
+        )
 
-        cpu_s, started_s = pipe.cpu_s()[0], time.monotonic()
-        if warming:
-            readings = feed(send, ticks, seconds)
-            wall_s = max(seconds, time.monotonic() - started_s)
-        ingest.drain(warming + readings)
-        cpu_s = pipe.cpu_s()[0] - cpu_s
-        wall_s = wall_s if warming else time.monotonic() - started_s
+        before_s = [each.cpu_s() for each in ingests]
+        if case.way == "backlog":  # it builds up while they are stopped
+            with suspended(ingests):
+                readings = feed(send, case, seconds := _BACKLOG_S, now_ms() - 1000 * _BACKLOG_S)
+        else:
+            readings = feed(send, case, seconds)
+        drain(ingests, merges * (warming + readings))
+        cpu_s = max(each.cpu_s() - before for each, before in zip(ingests, before_s, strict=True))
         return [
-            case.way,
-            str(case.per_report),
-            f"{readings / wall_s:,.0f}",
-            f"{cpu_s / wall_s:.2f}",
+            case.name,
+            f"{case.per_message:,}",
+            f"{readings / seconds:,.0f}",
+            f"{cpu_s / seconds:.2f}",
             f"{1e6 * cpu_s / readings:.1f}",
-            f"{(warming + readings) / ingest.metric('scans_total'):.1f}",
-            f"{pipe.memory_mb()[0]:.0f}",
+            f"{pipe.memory_mb()[0] / case.processes:.0f}",
         ]
+
+
+@contextmanager
+def suspended(ingests: Sequence[Ingest]) -> Iterator[None]:
+    processes = [psutil.Process(each.child.process.pid) for each in ingests]
+    for process in processes:
+        process.suspend()
+    yield
+    for process in processes:
+        process.resume()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=15)
-    parser.add_argument("--only", default="", help="the start of a way's name")
+    parser.add_argument("--seconds", type=int, default=10)
+    parser.add_argument("--only", default="", help="parts of cases' names, with commas between")
     options = parser.parse_args()
-    header = [
-        "Way in",
-        "Readings a message",
-        "Readings/s",
-        "Cores",
-        "CPU µs a reading",
-        "Readings a scan",
-        "MB",
-    ]
+    header = ["Way in", "Readings a message", "Readings/s", "Cores", "CPU µs a reading", "MB"]
+    cases = [case for case in CASES if any(part in case.name for part in options.only.split(","))]
     with broker() as kafka:
-        rows = (measure(kafka, case, options.seconds) for case in CASES if case.way.startswith(options.only))
-        print_table("Ingest, from the source to the scans topic, with simulated tags", header, rows)
+        rows = (measure(kafka, case, options.seconds) for case in cases)
+        print_table("Ingest's busiest process, from the source to the scans topic, simulated", header, rows)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,16 @@
-"""The error of `office-ble`'s packets, sent as reports through ingest and a worker, against `locate`'s.
+"""The error of `office-ble`'s real packets, sent through ingest and a worker, against `locate`'s.
 
-python -m benchmarks.ingest_accuracy [--model auto]
+python -m benchmarks.ingest_accuracy [--model auto] [--only reports,second,default]
+
+`reports` sends each packet as a report, flat out. `second` and `default` play the walks in real time, which
+takes 150 s each, as every make of gateway would send them: once a second, or at the make's own pace.
 """
 
 import argparse
-from contextlib import ExitStack
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,16 +18,22 @@ import msgspec
 import numpy as np
 import polars as pl
 import uvloop
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, TopicPartition
 
 import radiofix
-from benchmarks.harness import SITES, broker, pipeline, print_table, scratch_folder
-from benchmarks.ingest import Ingest, to_kafka, to_mqtt
+from benchmarks.gateways import CLOUDS, MAKES, Packet, Post
+from benchmarks.harness import SITES, Pipeline, broker, pipeline, print_table, scratch_folder
+from benchmarks.ingest import Ingest, drain, to_http, to_kafka, to_mqtt
 from infra.mosquitto import Mosquitto
-from radiofix.kafka.topics import ensure_topics
+from radiofix.kafka.topics import PARTITIONS, ensure_topics
+from radiofix.service.clock import now_ms
 from radiofix.signals.scans import is_heard
 
 _REPORTS_AT_ONCE = 200
+PACES_S = {
+    "second": dict.fromkeys(MAKES, 1),
+    "default": {"ruuvi": 10, "meraki": 60, "openmqttgateway": 65, "espresense": 5},
+}
 
 
 def mean_error_m(packets: pl.DataFrame, fixes: pl.DataFrame) -> float:
@@ -34,61 +46,118 @@ def mean_error_m(packets: pl.DataFrame, fixes: pl.DataFrame) -> float:
     return joined.select(((fix_x - pl.col("x")) ** 2 + (fix_y - pl.col("y")) ** 2).sqrt().mean()).item()
 
 
-def live_fixes(kafka: str, model: Path, packets: pl.DataFrame, way: str) -> pl.DataFrame:
-    reports = [
-        (receiver, msgspec.json.encode({"receiver": receiver, "time": time_ms, "rssi": {device: level}}))
-        for device, time_ms, receiver, level in packets.select("device", "time", "ap", "rssi").iter_rows()
-    ]
-    with pipeline(kafka) as pipe, ExitStack() as running:
+@contextmanager
+def located(kafka: str, model: Path, fixes: list[dict]) -> Iterator[Pipeline]:
+    """Yields a pipeline with a worker. Once that has caught up with the scans, `fixes` gets all of them."""
+    with pipeline(kafka) as pipe:
         pipe.settings = settings = replace(pipe.settings, fixes_topic=f"{pipe.settings.group}.fixes")
         uvloop.run(ensure_topics(settings, [settings.reports_topic, settings.fixes_topic]))
+        pipe.start("radiofix", "worker", model, "--metrics-port", 0)
+        yield pipe
+        options = {"bootstrap.servers": kafka, "group.id": settings.group, "enable.auto.commit": False}
+        with closing(Consumer(options)) as consumer:
+            scans, out = (
+                [TopicPartition(topic, p, 0) for p in range(PARTITIONS)]
+                for topic in (settings.scans_topic, settings.fixes_topic)
+            )
+            ends = [consumer.get_watermark_offsets(each)[1] for each in scans]
+            pipe.wait_until(
+                lambda: (
+                    not time.sleep(0.2) and ends == [max(it.offset, 0) for it in consumer.committed(scans)]
+                )
+            )
+            count = sum(consumer.get_watermark_offsets(each)[1] for each in out)
+            consumer.assign([TopicPartition(settings.fixes_topic, p, 0) for p in range(PARTITIONS)])
+            while len(fixes) < count:
+                fixes += [msgspec.json.decode(record.value()) for record in consumer.consume(10_000, 0.2)]
+
+
+def as_reports(kafka: str, model: Path, packets: pl.DataFrame, way: str) -> pl.DataFrame:
+    """The fixes."""
+    prefix = "radiofix/reports/" if way == "MQTT" else ""
+    reports = [
+        Post(prefix + ap, msgspec.json.encode({"receiver": ap, "time": time_ms, "rssi": {device: level}}))
+        for device, time_ms, ap, level in packets.select("device", "time", "ap", "rssi").iter_rows()
+    ]
+    with located(kafka, model, fixes := []) as pipe, ExitStack() as running:
         if way == "MQTT":
             mosquitto = running.enter_context(Mosquitto())
             ingest, send = Ingest(pipe, "--mqtt", mosquitto.url), running.enter_context(to_mqtt(mosquitto))
         else:
             ingest, send = Ingest(pipe), to_kafka(pipe)
-        pipe.start("radiofix", "worker", model, "--metrics-port", 0)
         for first in range(0, len(reports), _REPORTS_AT_ONCE):
             send(reports[first : first + _REPORTS_AT_ONCE])
         heard = packets.filter(is_heard(packets["rssi"].to_numpy()))
-        ingest.drain(heard.n_unique(["device", "time", "ap", "rssi"]))
-
-        consumer = Consumer(
-            {
-                "bootstrap.servers": kafka,
-                "group.id": f"{settings.group}.scoring",
-                "auto.offset.reset": "earliest",
-            }
-        )
-        running.callback(consumer.close)
-        consumer.subscribe([settings.fixes_topic])
-        fixes: list[dict] = []
-        last = set(heard.group_by("device").agg(pl.max("time")).iter_rows())
-
-        def has_every_last_fix() -> bool:
-            fixes.extend(msgspec.json.decode(record.value()) for record in consumer.consume(10_000, 0.2))
-            return last <= {(fix["device"], fix["time"]) for fix in fixes}
-
-        pipe.wait_until(has_every_last_fix)
-        return pl.DataFrame(fixes)
+        drain([ingest], heard.n_unique(["device", "time", "ap", "rssi"]))
+    return pl.DataFrame(fixes)
 
 
-def errors_m(kafka: str, model: Path, test: Path) -> dict[str, float]:
+def as_gateways(
+    kafka: str, model: Path, packets: pl.DataFrame, paces_s: Mapping[str, int]
+) -> dict[str, float]:
+    """Each make's error. All walks start now, and each make hears them under MACs of its own."""
+    with (
+        located(kafka, model, fixes := []) as pipe,
+        Mosquitto() as mosquitto,
+        to_mqtt(mosquitto, 0) as publish,
+    ):
+        ingest = Ingest(pipe, "--mqtt", mosquitto.url)
+        played = {make: _as_played(packets, number, now_ms() + 3000) for number, make in enumerate(paces_s)}
+        schedule: defaultdict[int, list[Post]] = defaultdict(list)
+        for make, pace_s in paces_s.items():
+            for (due_ms, _), heard in _by_post(played[make], 1000 * pace_s, make in CLOUDS).items():
+                schedule[due_ms] += MAKES[make](heard)
+        with to_http(ingest.url) as post:
+            for due_ms, posts in sorted(schedule.items()):
+                time.sleep(max(0, due_ms - now_ms()) / 1000)
+                publish([each for each in posts if not each.address.startswith("/")])
+                post([each for each in posts if each.address.startswith("/")])
+        drain([ingest], 0)
+    return {make: mean_error_m(played[make], pl.DataFrame(fixes)) for make in paces_s}
+
+
+def _as_played(packets: pl.DataFrame, number: int, start_ms: int) -> pl.DataFrame:
+    walk = pl.col("device").rank("dense").cast(pl.String).str.zfill(2)
+    return packets.with_columns(
+        device=f"c3:00:00:00:{number:02x}:" + walk,
+        time=pl.col("time") - pl.min("time").over("device") + start_ms,
+    ).sort("time", maintain_order=True)
+
+
+def _by_post(packets: pl.DataFrame, pace_ms: int, is_cloud: bool) -> dict[tuple[int, str], list[Packet]]:
+    """By when each post is sent, and by whom. Gateways post at moments of their own."""
+    phases = {ap: rank * 0.618 % 1 for rank, ap in enumerate(sorted(set(packets["ap"])))}
+    posts = defaultdict(list)
+    for ap, device, rssi, time_ms in packets.select("ap", "device", "rssi", "time").iter_rows():
+        sender, phase_ms = ("", 0) if is_cloud else (ap, round(phases[ap] * pace_ms))
+        due_ms = time_ms + pace_ms - (time_ms - phase_ms) % pace_ms
+        posts[due_ms, sender].append(Packet(ap, device, round(rssi), time_ms))
+    return posts
+
+
+def errors_m(kafka: str, model: Path, test: Path, parts: Sequence[str] = ("reports",)) -> dict[str, float]:
     table = pl.read_parquet(test).sort("time", maintain_order=True)
     packets = table.with_columns(pl.col("time").dt.epoch("ms"))
-    located = radiofix.locate(model, table)
-    offline = np.hypot(located["x"] - table["x"], located["y"] - table["y"]).mean()
-    live = {way: mean_error_m(packets, live_fixes(kafka, model, packets, way)) for way in ("Kafka", "MQTT")}
-    return {"`locate`": offline, **live}
+    fixes = radiofix.locate(model, table)
+    offline = np.hypot(fixes["x"] - table["x"], fixes["y"] - table["y"]).mean()
+    errors = {"`locate`": offline}
+    for way in ("Kafka", "MQTT") if "reports" in parts else ():
+        errors[f"Reports, {way}"] = mean_error_m(packets, as_reports(kafka, model, packets, way))
+    for paces_s in (PACES_S[part] for part in parts if part in PACES_S):
+        for make, error in as_gateways(kafka, model, packets, paces_s).items():
+            errors[f"{make}, every {paces_s[make]} s"] = error
+    return errors
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="auto")
-    kind = parser.parse_args().model
+    parser.add_argument("--only", default="reports,second,default")
+    options = parser.parse_args()
+    kind, parts = options.model, options.only.split(",")
     with broker() as kafka, scratch_folder() as folder:
         radiofix.train(SITES / "office-ble" / "survey.parquet", folder / "model", model=kind)
-        errors = errors_m(kafka, folder / "model", SITES / "office-ble" / "test.parquet")
+        errors = errors_m(kafka, folder / "model", SITES / "office-ble" / "test.parquet", parts)
     rows = ([way, f"{error:.3f}", f"{error / errors['`locate`'] - 1:+.1%}"] for way, error in errors.items())
     print_table(f"office-ble, {kind} model", ["Through", "Mean error (m)", "Against `locate`"], rows)
 

@@ -19,7 +19,7 @@ class Watermark(NamedTuple):
 
     fetched_s: float = np.inf
     time_ms: int = FOREVER_MS
-    arrival_ms: int = FOREVER_MS
+    arrival_ms: int = FOREVER_MS  # which an element's `due_ms` is held against
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,8 @@ class Elements:
     rssi_dbm: Float32s
     time_ms: Int64s
     arrival_ms: Int64s
-    fetched_s: Float64s  # on the caller's monotonic clock
+    due_ms: Int64s  # the arrival, or later if it waits for slower receivers
+    fetched_s: Float64s  # on the caller's monotonic clock, and later by what was left of that wait
     partition: Int64s
     offset: Int64s
     size: Int64s  # bytes of memory
@@ -52,8 +53,12 @@ class Elements:
         return (
             (self.fetched_s <= watermark.fetched_s)
             & (self.time_ms <= watermark.time_ms)
-            & (self.arrival_ms <= watermark.arrival_ms)
+            & (self.due_ms <= watermark.arrival_ms)
         )
+
+
+def hashes(texts: Texts) -> Int64s:
+    return np.fromiter(map(hash, texts), np.int64, len(texts))
 
 
 class Released(NamedTuple):
@@ -103,7 +108,7 @@ class ReorderBuffer:
                 near.append(part.take(close))
                 far.append(part.take(~close))
         held = Elements.concat(near)
-        order = np.lexsort((held.time_ms, held.device_hash))
+        order = np.lexsort((held.partition, held.time_ms, held.device_hash))  # whichever was fetched first
         due = held.due(watermark)
         role = _split_into_scans(order, held.device_hash, held.value_hash, held.time_ms, due, self._merge_ms)
         self._parts = list(filter(len, (held.take(np.sort(order[role == _HELD])), *far)))

@@ -1,7 +1,7 @@
 """The HTTP listener: a route for each format, and health and metrics."""
 
 import hmac
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
@@ -9,51 +9,75 @@ from aiohttp import web
 
 from radiofix.errors import UnavailableError
 from radiofix.ingest.formats.format import Format, Reply
-from radiofix.ingest.intake import MAX_BODY_BYTES, Intake, Payload
+from radiofix.ingest.intake import Intake, Payload
+from radiofix.ingest.uploads import UploadError, Uploads
 from radiofix.service.access import Access
 from radiofix.service.clock import now_ms
 from radiofix.service.probes import PROBE_PATHS, Probes
+from radiofix.settings import variable
 
 # FIND3's scanners and many gateways can be given a URL and nothing else.
-_TOKEN_PATH = "/token/{token}"
+_TOKEN_PREFIX = "/token/{token:.+}"
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "5"}}
 
 
-def http_listener(
-    formats: Iterable[Format], intake: Intake, host: str, port: int, token: str
-) -> AbstractAsyncContextManager[str]:
-    """Yields its URL."""
-    posted = [each for each in formats if each.http_path]
-    with_token = {_TOKEN_PATH + each.http_path: each for each in posted if token}
-    access = Access(write_token=token, public=(*PROBE_PATHS, *with_token))
+class HttpSource:
+    def __init__(self, formats: Collection[Format], intake: Intake, token: str) -> None:
+        self._intake = intake
+        self._token = token
+        self._uploads = Uploads()
+        prefixes = ("", _TOKEN_PREFIX) if token else ("",)
+        self._routes = {
+            prefix + each.http_path: each for each in formats if each.http_path for prefix in prefixes
+        }
+        # With a token, `_take` is the guard: there are more ways to show one than a header.
+        unguarded = [path.replace(":.+", "") for path in self._routes] if token else []
+        advice = variable("ingest_token")
+        self._access = Access(write_token=token, public=(*PROBE_PATHS, *unguarded), token_advice=advice)
 
-    async def take_with_token(format: Format, request: web.Request) -> web.Response:
-        given = request.match_info["token"]
-        if not (given.isascii() and hmac.compare_digest(given, token)):
-            return _answer(format, 401, {"error": "The token in the path is wrong."})
-        return await _take(intake, format, request)
+    def listening(self, host: str, port: int, shared: bool = False) -> AbstractAsyncContextManager[str]:
+        """Yields its URL. Other processes may listen on a `shared` port too."""
+        app = web.Application(middlewares=[self._access.middleware], handler_args={"auto_decompress": False})
+        for path, format in self._routes.items():
+            app.router.add_post(path, partial(self._take, format))
+            if format.validator:
+                app.router.add_get(path, partial(_validate, format))
+        metrics = self._intake.sink.metrics
+        app.add_routes(Probes(metrics.registry, metrics.obstacles).routes())
+        return self._access.listening(app, host, port, reuse_port=shared)
 
-    app = web.Application(middlewares=[access.middleware], client_max_size=MAX_BODY_BYTES + 1)
-    app.add_routes(web.post(each.http_path, partial(_take, intake, each)) for each in posted)
-    app.add_routes(web.post(path, partial(take_with_token, each)) for path, each in with_token.items())
-    app.add_routes(Probes(intake.sink.metrics.registry, intake.sink.metrics.obstacles).routes())
-    return access.listening(app, host, port)
+    async def _take(self, format: Format, request: web.Request) -> web.Response:
+        try:
+            body = await self._authenticated_body(format, request)
+            payload = Payload(body, "", now_ms(), format=format, source=f"http:{format.name}")
+            await self._intake.deliver([payload])
+        except UploadError as error:
+            return _answer(format, error.args[0], {"error": error.args[1]})
+        except UnavailableError as error:
+            return _answer(format, 503, {"error": f"{error} Send them again."})
+        return _answer(format, *_receipt(payload))
+
+    async def _authenticated_body(self, format: Format, request: web.Request) -> bytes:
+        in_path = request.match_info.get("token", "").encode(errors="replace")
+        spellings = (self._token, self._token.lower())  # FIND3's app lower-cases its server's address
+        if self._access.may_write(request) or any(
+            hmac.compare_digest(in_path, it.encode()) for it in spellings
+        ):
+            return await self._uploads.read(request)
+        if format.proves and format.proves(
+            request.headers, body := await self._uploads.read(request), self._token
+        ):
+            return body
+        ways = "as `Authorization: Bearer TOKEN`, or in the path, as /token/TOKEN"
+        secret = ", or as the sender's secret" if format.proves else ""
+        raise UploadError(401, f"Send the ingest token {ways}{format.http_path}{secret}.")
 
 
-async def _take(intake: Intake, format: Format, request: web.Request) -> web.Response:
-    too_large = {"error": f"The body is over {MAX_BODY_BYTES >> 20} MiB. Send smaller batches."}
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        return _answer(format, 413, too_large)
-    try:
-        payload = Payload(format, f"http:{format.name}", await request.read(), now_ms())
-    except web.HTTPRequestEntityTooLarge:
-        return _answer(format, 413, too_large)
-    except (web.RequestPayloadError, ConnectionError):
-        return _answer(format, 400, {"error": "The body is cut short, or not encoded as its headers say."})
-    try:
-        await intake.deliver([payload])
-    except UnavailableError as error:
-        return _answer(format, 503, {"error": f"{error} Send them again."})
+async def _validate(format: Format, _: web.Request) -> web.Response:
+    return web.Response(text=format.validator)
 
+
+def _receipt(payload: Payload) -> tuple[int, Reply]:
     rejects = sorted(payload.rejects)
     answer: Reply = {
         "accepted": payload.accepted,
@@ -61,15 +85,14 @@ async def _take(intake: Intake, format: Format, request: web.Request) -> web.Res
         "rejected": [{"index": row, "reason": reason, "detail": detail} for row, reason, detail in rejects],
     }
     if not rejects:
-        return _answer(format, 200, answer)
+        return 200, answer
     total, first = payload.count, rejects[0]
     summary = f"{len(rejects)} of {total} messages were refused. At index {first.row}: " if total > 1 else ""
     answer["error"] = summary + first.detail
     if len(rejects) < total:
-        return _answer(format, 207, answer)
-    return _answer(format, 413 if all(each.reason == "too_large" for each in rejects) else 400, answer)
+        return 207, answer
+    return 413 if all(each.reason == "too_large" for each in rejects) else 400, answer
 
 
 def _answer(format: Format, status: int, answer: Reply) -> web.Response:
-    headers = {"Retry-After": "5"} if status == 503 else None
-    return web.json_response(format.answer(answer), status=status, headers=headers)
+    return web.json_response(format.answer(answer), status=status, headers=_HEADERS.get(status))

@@ -1,38 +1,43 @@
 """Checks HTTP and MQTT messages and writes them to Kafka, in one batch for all that are waiting."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, compress
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from radiofix.errors import UnavailableError
-from radiofix.ingest.formats.format import Format, Kind
+from radiofix.ingest.formats.format import Format, Kind, Message, Reading, parse
+from radiofix.ingest.readings import ReadingChecker, as_reports, as_scans
 from radiofix.ingest.sink import LARGEST_BYTES, TOO_LARGE, Outgoing, Sink
 from radiofix.kafka.rejects import Refused
 from radiofix.service.clock import now_ms
 from radiofix.signals.ids import device_id
 from radiofix.signals.wire import Refusal, Reject, ReportDecoder, ScanDecoder
 
-MAX_BODY_BYTES = 8 << 20
 _MOST_WAITING_BYTES = 64 << 20
+_MOST_VALUES = 1 << 20  # a body of `[1,1,1…]` takes 25 times its size to parse
+_LONG_BYTES = 64 << 10
+# A body with one of these fields is kept out of the rejects topic, whichever format it was sent as.
+_PERSONAL = re.compile(
+    rb'"(secret|irk|gps|ssid|e?mail|ip(v[46]|_?addr\w*)?|(user|host|ble)?_?name|user(_?id)?)"\s*:',
+    re.IGNORECASE,
+)
 
 
-@dataclass(slots=True)
-class Payload:
-    """One request or MQTT message, and what became of the messages in it."""
+@dataclass(slots=True, kw_only=True)
+class Payload(Message):
+    """A message, how it came, and what became of the readings, scans or reports in it."""
 
     format: Format
     source: str
-    body: bytes
-    arrival_ms: int
-    topic: str = ""  # MQTT's
     accepted: int = 0
     ignored: int = 0  # by the allow-list
-    rejects: list[Reject] = field(default_factory=list)
 
     @property
     def count(self) -> int:
@@ -40,10 +45,11 @@ class Payload:
 
 
 class Intake:
-    def __init__(self, topics: Mapping[Kind, str], sink: Sink) -> None:
+    def __init__(self, topics: Mapping[Kind, str], sink: Sink, beacon_ids: bool = False) -> None:
         self._topics = topics
         self.sink = sink
-        self._decoders = {"scans": ScanDecoder(), "reports": ReportDecoder()}
+        self._decoders = {"scans": ScanDecoder(), "merged": ScanDecoder(), "reports": ReportDecoder()}
+        self._checker = ReadingChecker(beacon_ids)
         self._waiting: list[tuple[Sequence[Payload], asyncio.Future[str]]] = []
         self._waiting_bytes = 0
         self._wake = asyncio.Event()
@@ -77,9 +83,9 @@ class Intake:
         refused: list[Refused] = []
         for kind, topic in self._topics.items():
             if of_kind := [payload for payload in payloads if payload.format.kind == kind]:
-                records = self._check(kind, of_kind, refused)
+                records = await self._records(kind, of_kind, refused)
                 await self.sink.send(topic, records)
-                if kind == "scans":
+                if kind != "reports":
                     self.sink.metrics.scans.inc(len(records.keys))
         await self.sink.reject(refused)
         counts = Counter[str]()
@@ -88,59 +94,95 @@ class Intake:
         for source, count in counts.items():
             self.sink.metrics.messages.labels(source).inc(count)
 
-    def _check(self, kind: Kind, payloads: list[Payload], refused: list[Refused]) -> Outgoing:
-        messages: list[bytes] = []
-        owners: list[tuple[Payload, int]] = []  # each message's payload, and its place there
+    async def _records(self, kind: Kind, payloads: list[Payload], refused: list[Refused]) -> Outgoing:
+        records = Outgoing()
+        ours: list[tuple[Payload, int, bytes]] = []  # scans or reports, each with its place in its payload
         for payload in payloads:
-            payload.accepted, payload.ignored, payload.rejects = 0, 0, []  # MQTT tries the same payload again
-            try:
-                converted = payload.format.convert(payload.body, payload.topic)
-            except Refusal as refusal:
-                payload.rejects.append(Reject(0, *refusal.args))
-                refused.append(Refused(refusal.args[0], refusal.args[1], payload.body, payload.source))
-            else:
-                messages += converted
-                owners += [(payload, place) for place in range(len(converted))]
+            ours += self._convert(payload, records)
+            refused += [self._refused(payload, *reject[1:], payload.body) for reject in payload.rejects]
+            if len(payload.body) > _LONG_BYTES:
+                await asyncio.sleep(0)  # for Kafka's heartbeats
+        if ours:
+            self._check(kind, ours, records, refused)
+        return records
 
+    def _convert(self, payload: Payload, records: Outgoing) -> list[tuple[Payload, int, bytes]]:
+        """Adds the payload's readings to `records`, and returns its scans or reports, unchecked."""
+        payload.accepted, payload.ignored, payload.rejects = 0, 0, []  # MQTT tries the same payload again
+        try:
+            _check_size(payload)
+            parts = list(enumerate(payload.format.convert(payload)))
+            readings = [(place, part) for place, part in parts if isinstance(part, Reading)]
+            checked, payload.ignored = self._checker.check(payload, readings, self.sink.allowed)
+            gathered = list((as_reports if payload.format.kind == "reports" else as_scans)(checked))
+        except Exception as error:  # no message may stop ingest, even through another package's format
+            unforeseen = "bad_field", f"the format failed with {type(error).__name__}"
+            payload.ignored = 0
+            payload.rejects = [Reject(0, *(error.args if isinstance(error, Refusal) else unforeseen))]
+            return []
+        for sender, message in gathered:
+            records.add(sender, message, payload.arrival_ms)
+        payload.accepted = len(checked)
+        if payload.ignored:
+            self.sink.metrics.dropped.labels("not_allowed").inc(payload.ignored)
+        return [(payload, place, part) for place, part in parts if isinstance(part, bytes)]
+
+    def _check(
+        self, kind: Kind, ours: list[tuple[Payload, int, bytes]], records: Outgoing, refused: list[Refused]
+    ) -> None:
         def refuse(row: int, reason: str, detail: str) -> None:
-            payload, place = owners[row]
+            payload, place, message = ours[row]
+            alone = not payload.count and place == 0 and (row + 1 == len(ours) or not ours[row + 1][1])
             payload.rejects.append(Reject(place, reason, detail))
-            alone = place == 0 and (row + 1 == len(owners) or owners[row + 1][0] is not payload)
-            refused.append(Refused(reason, detail, payload.body if alone else messages[row], payload.source))
+            refused.append(self._refused(payload, reason, detail, payload.body if alone else message))
 
-        arrival_ms = np.fromiter((payload.arrival_ms for payload, _ in owners), np.int64, len(owners))
-        decoded = self._decoders[kind].decode(messages, arrival_ms, now_ms())
+        arrival_ms = np.fromiter((payload.arrival_ms for payload, _, _ in ours), np.int64, len(ours))
+        decoded = self._decoders[kind].decode([message for _, _, message in ours], arrival_ms, now_ms())
         for reject in decoded.rejects:
             refuse(*reject)
-        records = Outgoing()
         for row, sender in zip(decoded.rows.tolist(), decoded.scans.device, strict=True):
-            payload = owners[row][0]
-            message = self._allowed_part(kind, sender, messages[row])
-            if message is None:
+            payload, _, whole = ours[row]
+            if (message := self._allowed_part(kind, sender, whole)) is None:
                 payload.ignored += 1
             elif len(message) > LARGEST_BYTES:
                 refuse(row, *TOO_LARGE)
             else:
                 payload.accepted += 1
-                records.keys.append(sender.encode())
-                records.values.append(message)
-                records.arrival_ms.append(payload.arrival_ms)
-        return records
+                records.add(sender, message, payload.arrival_ms)
+
+    def _refused(self, payload: Payload, reason: str, detail: str, message: bytes) -> Refused:
+        """What cannot be read cannot be cleared of personal fields and passers-by, so it is left out."""
+        quoted = payload.format.quote_rejects and self.sink.allowed is None and not _PERSONAL.search(message)
+        return Refused(reason, detail, message if quoted else b"", payload.source)
 
     def _allowed_part(self, kind: Kind, sender: str, message: bytes) -> bytes | None:
         """Passers-by are taken out here, so that Kafka never holds them."""
         if self.sink.allowed is None:
             return message
-        if kind == "scans":
+        if kind != "reports":
             return message if self.sink.admits([sender])[0] else None
-        report = msgspec.json.decode(message, type=_KnownFields)
-        report.rssi = dict(compress(report.rssi.items(), self.sink.admits(list(map(device_id, report.rssi)))))
+        try:
+            report = parse(message, _KnownFields)
+        except Refusal:
+            return None
+        kept = self.sink.admits(list(map(device_id, report.rssi)))
+        report.rssi = dict(compress(report.rssi.items(), kept))
+        report.ages_ms = list(compress(report.ages_ms, kept)) if isinstance(report.ages_ms, list) else None
         return msgspec.json.encode(report) if report.rssi else None
 
 
-class _KnownFields(msgspec.Struct):
+def _check_size(payload: Payload) -> None:
+    body = payload.body
+    if len(body) > payload.format.most_bytes:
+        raise Refusal("too_large", f"the message is over {payload.format.most_bytes} bytes")
+    if len(body) > _MOST_VALUES and body.count(b",") + body.count(b"\n") > _MOST_VALUES:
+        raise Refusal("too_large", f"the message has over {_MOST_VALUES} values")
+
+
+class _KnownFields(msgspec.Struct, omit_defaults=True):
     """A report that has been checked, without the unknown fields in which a passer-by might be named."""
 
     receiver: msgspec.Raw
     rssi: dict[str, msgspec.Raw]
     time: msgspec.Raw = msgspec.Raw(b"null")
+    ages_ms: Any = None

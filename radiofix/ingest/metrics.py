@@ -29,8 +29,10 @@ class IngestMetrics:
         self.lag = gauge("lag", "Messages in a source topic that have not been read.", "topic")
         self.held = gauge("held", "Readings or scans waiting to be put in order.", "topic")
         self.mqtt_connected = gauge("mqtt_connected", "1 while subscribed to the MQTT broker.")
+        meaning = "1 while an edit to the allow-list has a mistake."
+        self.site_broken = Gauge("radiofix_site_broken", meaning, registry=self.registry)
         # A series that starts at zero shows its first increase.
-        for reason in ("not_allowed", "duplicate", "overflow"):
+        for reason in ("not_allowed", "duplicate", "overflow", "no_format"):
             self.dropped.labels(reason)
         for outcome in ("folded", "too_late"):
             self.late.labels(outcome)

@@ -2,175 +2,197 @@
 
 import asyncio
 import logging
-import ssl
-from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from paho.mqtt.client import Client, MQTTMessage, MQTTv5
-from paho.mqtt.enums import CallbackAPIVersion
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
-from paho.mqtt.reasoncodes import ReasonCode
-from paho.mqtt.subscribeoptions import SubscribeOptions
+import mqtt5
 
 from radiofix.errors import RadiofixError
-from radiofix.ingest.formats.format import Format
-from radiofix.ingest.intake import MAX_BODY_BYTES, Intake, Payload
+from radiofix.ingest.broker import Broker, Subscriptions, endpoint
+from radiofix.ingest.formats.format import MAX_BODY_BYTES, Format
+from radiofix.ingest.intake import Intake, Payload
 from radiofix.service.clock import now_ms
+from radiofix.service.tasks import pause, supervised
 
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
 _SESSION_S = 3600  # how long the broker keeps QoS 1 messages for us while we are away
-_UNACKNOWLEDGED = 20_000
-_MOST_WAITING_BYTES = 64 << 20
+_KEEP_ALIVE_S = 30
+_UNACKNOWLEDGED = 20_000  # a broker's own default, 20, would wait on every Kafka write
+_MOST_WAITING_BYTES = 64 << 20  # past this QoS 0 is dropped, and past twice this the broker must wait
 _PAYLOAD_BYTES = 400  # of memory, beside the body
-_ROUND_S = 0.02
+_NAP_S = 0.05  # messages gather in the socket meanwhile: waking for each would cost more than reading it
+_NAP_BELOW_BYTES = 64 << 10
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Broker:
-    url: str = field(repr=False)  # mqtt://user@host:port, or mqtts://
-    client_id: str
-    password: str = field(default="", repr=False)
-    ca: str = ""
+class _RefusedError(Exception):
+    """The broker's answer to a mistake in the set-up."""
 
 
 class Subscriber:
-    """paho's thread reads the socket, reconnects and calls the `_on_` methods. `run` is on the loop."""
-
-    def __init__(self, broker: Broker, topics: Mapping[str, Format], intake: Intake) -> None:
-        self._topics = topics
-        self._intake = intake
-        self._metrics = metrics = intake.sink.metrics
-        self._client, self.address = _client(broker)
-        self._waiting: deque[tuple[Payload, int | None, int]] = deque()  # with its id, and its connection
-        self._received_bytes = self._taken_bytes = 0  # each is written by one thread
-        self._connection = 0
-        self._subscribed = self._ever_subscribed = False
-        self._complaint = ""
-        self._refusal = ""
-        metrics.checks["mqtt"] = lambda: self._subscribed
-        metrics.mqtt_connected.set_function(lambda: self._subscribed)
-
-        self._client.on_connect = self._on_connect
-        self._client.on_subscribe = self._on_subscribe
-        self._client.on_disconnect = self._on_disconnect
-        self._client.on_connect_fail = lambda *_: self._complain("cannot be reached, or its TLS failed")
-        self._client.on_message = self._on_stray
-        for topic, format in topics.items():
-            try:
-                self._client.subscribe(topic)  # while there is no connection, this only checks the filter
-            except ValueError:
-                raise RadiofixError(f"{topic!r} is not an MQTT topic filter.") from None
-            self._client.message_callback_add(topic, partial(self._on_message, format, f"mqtt:{format.name}"))
+    def __init__(self, broker: Broker, formats: Mapping[str, Format], intake: Intake) -> None:
+        self._client_id, self._endpoint = broker.client_id, endpoint(broker)
+        self._address = f"{self._endpoint.host}:{self._endpoint.port}"
+        self._subscriptions = Subscriptions(formats, broker)
+        self._intake, self._metrics = intake, intake.sink.metrics
+        self._writer: asyncio.StreamWriter | None = None
+        self._keep_alive_s = _KEEP_ALIVE_S
+        self._waiting: list[tuple[Payload | None, int | None]] = []  # with the id to acknowledge, if any
+        self._waiting_bytes = 0
+        self._wake = asyncio.Event()
+        self._subscribed = self._ever_subscribed = self._complained = False
+        self._metrics.checks["mqtt"] = lambda: self._subscribed
+        self._metrics.mqtt_connected.set_function(lambda: self._subscribed)
 
     async def run(self, stop: asyncio.Event) -> None:
-        self._client.loop_start()
-        try:
+        async with supervised(self._stay_connected()):
             while not stop.is_set():
-                if self._refusal:
-                    raise RadiofixError(f"The MQTT broker at {self.address} {self._refusal}")
-                await asyncio.sleep(_ROUND_S)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0.2):
+                        await self._wake.wait()
                 await self._forward()
-        finally:
-            self._client.on_disconnect = None
-            self._client.disconnect()
-            await asyncio.to_thread(self._client.loop_stop)
-        # The broker will send the unacknowledged ones again. Those of QoS 0 have only this chance.
-        self._waiting = deque(each for each in self._waiting if each[1] is None)
         await self._forward()
 
     async def _forward(self) -> None:
-        taken = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        if taken:
-            await self._intake.sink.retry(partial(self._intake.deliver, [payload for payload, _, _ in taken]))
-        for payload, message_id, connection in taken:
-            self._taken_bytes += len(payload.body) + _PAYLOAD_BYTES
-            if message_id is not None and connection == self._connection:  # else it may name another message
-                self._client.ack(message_id, 1)
+        self._wake.clear()
+        taken, self._waiting, size, writer = self._waiting, [], self._waiting_bytes, self._writer
+        if payloads := [payload for payload, _ in taken if payload]:
+            await self._intake.sink.retry(partial(self._intake.deliver, payloads))
+        self._waiting_bytes -= size
+        if writer and not writer.is_closing():  # on a later connection an id may name another message
+            writer.writelines([mqtt5.PubAckPacket(number).write() for _, number in taken if number])
 
-    def _on_message(self, format: Format, source: str, _: Client, __: Any, message: MQTTMessage) -> None:
-        if not message.qos and self._received_bytes - self._taken_bytes > _MOST_WAITING_BYTES:
+    async def _stay_connected(self) -> None:
+        while True:
+            try:
+                await self._session()
+            except _RefusedError as error:
+                if not self._ever_subscribed:  # later, it must not stop HTTP and merging
+                    raise RadiofixError(f"The MQTT broker at {self._address} {error}") from None
+                self._complain(str(error))
+            except (OSError, ValueError) as error:
+                cause = str(error) or "no answer"
+                if self._subscribed:
+                    self._complain(f"hung up ({cause}), as it does if two clients have one --mqtt-client-id.")
+                else:
+                    self._complain(f"cannot be reached, or its TLS failed or wants --mqtt-cert ({cause}).")
+            self._subscribed = False
+            await pause(2)
+
+    async def _session(self) -> None:
+        to = self._endpoint
+        async with asyncio.timeout(10):
+            reader, writer = await asyncio.open_connection(to.host, to.port, ssl=to.tls, limit=1 << 20)
+        self._writer = writer
+        try:
+            connect = mqtt5.ConnectPacket(
+                self._client_id,
+                username=to.user,
+                password=to.password,
+                keep_alive=_KEEP_ALIVE_S,
+                session_expiry_interval=_SESSION_S,
+                receive_max=_UNACKNOWLEDGED,
+                max_packet_size=MAX_BODY_BYTES,
+            )
+            writer.write(connect.write())
+            async for packets in self._packets(reader, writer):
+                arrival_ms = now_ms()
+                for packet in packets:
+                    if type(packet) is mqtt5.PublishPacket:
+                        self._on_message(packet, arrival_ms)
+                    else:
+                        self._on_control(packet, writer)
+                self._wake.set()
+        finally:
+            writer.close()
+            # The broker will send the unacknowledged ones again. Those of QoS 0 have only this chance.
+            self._waiting = [each for each in self._waiting if not each[1]]
+
+    async def _packets(self, reader: asyncio.StreamReader, writer: Any) -> AsyncIterator[list[Any]]:
+        """What each read of the socket brings. Keeps the connection alive, and notices a dead one."""
+        unread = b""
+        heard_s = pinged_s = time.monotonic()
+        while True:
+            now_s, chunk = time.monotonic(), b""
+            if now_s - heard_s > 1.5 * self._keep_alive_s:
+                raise TimeoutError
+            if now_s - pinged_s > self._keep_alive_s / 2:
+                writer.write(mqtt5.PingReqPacket().write())
+                pinged_s = now_s
+            if self._waiting_bytes > 2 * _MOST_WAITING_BYTES:
+                heard_s = now_s
+            else:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(1):
+                        if not (chunk := await reader.read(1 << 20)):
+                            raise ConnectionResetError("it closed the connection")
+                        heard_s = time.monotonic()
+                packets, unread = _parse(unread + chunk)
+                yield packets
+            if len(chunk) < _NAP_BELOW_BYTES:
+                writer.transport.pause_reading()
+                await pause(_NAP_S)
+                writer.transport.resume_reading()
+
+    def _on_message(self, packet: mqtt5.PublishPacket, arrival_ms: int) -> None:
+        topic, number, payload = packet.topic, packet.packet_id, None
+        if (format := self._subscriptions.format_of(topic)) is None:
+            self._metrics.dropped.labels("no_format").inc()  # an earlier run left its filter in the session
+        elif not number and self._waiting_bytes > _MOST_WAITING_BYTES:
             self._metrics.dropped.labels("overflow").inc()
-            return
-        self._received_bytes += len(message.payload) + _PAYLOAD_BYTES
-        payload = Payload(format, source, bytes(message.payload), now_ms(), message.topic)
-        self._waiting.append((payload, message.mid if message.qos else None, self._connection))
-
-    def _on_stray(self, client: Client, _: Any, message: MQTTMessage) -> None:
-        """A message for a filter that an earlier run left in the broker's session."""
-        client.ack(message.mid, message.qos)
-
-    def _on_connect(self, client: Client, _: Any, __: Any, reason: ReasonCode, ___: Any) -> None:
-        self._connection += 1
-        if reason.is_failure:
-            remedy = "Check the user and password; it must speak MQTT 5."
-            self._refused(f"refused the connection ({reason}). {remedy}")
-            return
-        # A retained reading is of unknown age, and would put a long-gone tag on the map.
-        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
-        client.subscribe([(topic, options) for topic in self._topics])
-
-    def _on_subscribe(self, _: Client, __: Any, ___: int, reasons: list[ReasonCode], ____: Any) -> None:
-        denied = [topic for topic, reason in zip(self._topics, reasons, strict=False) if reason.is_failure]
-        if len(denied) == len(self._topics):
-            self._refused(f"lets this user read none of {', '.join(denied)}.")
-            return
-        if denied:
-            _log.warning("The MQTT broker does not let this user read %s.", ", ".join(denied))
-        self._subscribed = self._ever_subscribed = True
-        self._complaint = ""
-        granted = [topic for topic in self._topics if topic not in denied]
-        _log.info("Subscribed to %s at %s.", ", ".join(granted), self.address)
-
-    def _on_disconnect(self, _: Client, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
-        self._subscribed = False
-        self._connection += 1
-        self._complain(f"hung up ({reason}). It does that, too, when two clients have one --mqtt-client-id")
-
-    def _refused(self, why: str) -> None:
-        """At the start this is a mistake in the set-up. Later, it must not stop HTTP and merging."""
-        if self._ever_subscribed:
-            self._complain(why.rstrip("."))
         else:
-            self._refusal = why
+            payload = Payload(packet.payload, topic, arrival_ms, format=format, source=f"mqtt:{format.name}")
+            self._waiting_bytes += len(payload.body) + len(topic) + _PAYLOAD_BYTES
+        if payload or number:
+            self._waiting.append((payload, number))
+
+    def _on_control(self, packet: Any, writer: asyncio.StreamWriter) -> None:
+        filters = self._subscriptions.filters
+        if isinstance(packet, mqtt5.ConnAckPacket):
+            if packet.reason_code != mqtt5.ConnAckReasonCode.SUCCESS:
+                remedy = "Check the user and password, or the client certificate; it must speak MQTT 5."
+                raise _RefusedError(f"refused the connection ({_reason(packet)}). {remedy}")
+            self._keep_alive_s = min(packet.server_keep_alive or _KEEP_ALIVE_S, _KEEP_ALIVE_S)
+            writer.write(mqtt5.SubscribePacket(1, filters).write())
+            if packet.session_present and self._subscriptions.superseded:
+                writer.write(mqtt5.UnsubscribePacket(2, self._subscriptions.superseded).write())
+        elif isinstance(packet, mqtt5.SubAckPacket):
+            answers = zip(filters, packet.reason_codes, strict=False)
+            self._on_subscribed({each.pattern: code.name.startswith("GRANTED") for each, code in answers})
+        elif isinstance(packet, mqtt5.DisconnectPacket):
+            raise ConnectionResetError(_reason(packet))
+
+    def _on_subscribed(self, is_granted: Mapping[str, bool]) -> None:
+        granted = ", ".join(topic for topic in is_granted if is_granted[topic])
+        denied = ", ".join(topic for topic in is_granted if not is_granted[topic])
+        if not granted:
+            raise _RefusedError(f"lets this user read none of {denied}.")
+        if denied:
+            _log.warning("The MQTT broker does not let this user read %s.", denied)
+        self._subscribed = self._ever_subscribed = True
+        self._complained = False
+        _log.info("Subscribed to %s at %s.", granted, self._address)
 
     def _complain(self, complaint: str) -> None:
-        if not (self._complaint or self._refusal):
-            _log.warning("The MQTT broker at %s %s. Retrying.", self.address, complaint)
-        self._complaint = complaint
+        if not self._complained:
+            _log.warning("The MQTT broker at %s %s Retrying.", self._address, complaint)
+        self._complained = True
 
 
-def _client(broker: Broker) -> tuple[Client, str]:
-    """A client that connects once its loop starts, and the broker's address, fit for a log."""
-    try:
-        url = urlsplit(broker.url if "://" in broker.url else f"mqtt://{broker.url}")
-        host, port = url.hostname, url.port or _PORTS[url.scheme]
-    except (ValueError, KeyError):
-        host = None
-    if not host or url.scheme not in _PORTS or url.path.strip("/"):
-        raise RadiofixError("--mqtt must be mqtt://[user@]host[:port], or mqtts:// for TLS.")
-    client = Client(CallbackAPIVersion.VERSION2, broker.client_id, protocol=MQTTv5, manual_ack=True)
-    if url.username:
-        client.username_pw_set(unquote(url.username), broker.password or unquote(url.password or "") or None)
-    elif broker.password:
-        raise RadiofixError("An MQTT password is given, so name its user, as in mqtt://user@host.")
-    if url.scheme == "mqtts":
-        try:
-            client.tls_set_context(ssl.create_default_context(cafile=broker.ca or None))
-        except OSError as error:
-            raise RadiofixError(f"Cannot load the MQTT broker's CA from {broker.ca}: {error}") from None
-    elif broker.ca:
-        raise RadiofixError("An MQTT CA is given, so the address must start with mqtts://.")
+def _parse(data: bytes) -> tuple[list[Any], bytes]:
+    """The whole packets, and the start of the next."""
+    if data.startswith(b"\x20\x02\x00\x01"):  # how an MQTT 3 broker refuses our version
+        raise _RefusedError("does not speak MQTT 5.")
+    packets, view, used = [], memoryview(data), 0
+    with suppress(IndexError):
+        while True:
+            packet, size = mqtt5.read(view[used:])
+            packets.append(packet)
+            used += size
+    return packets, data[used:]
 
-    properties = Properties(PacketTypes.CONNECT)
-    properties.SessionExpiryInterval = _SESSION_S
-    properties.ReceiveMaximum = _UNACKNOWLEDGED  # a broker's own default, 20, would wait on every Kafka write
-    properties.MaximumPacketSize = MAX_BODY_BYTES
-    client.reconnect_delay_set(1, 5)
-    client.connect_async(host, port, keepalive=30, clean_start=False, properties=properties)
-    return client, f"{host}:{port}"
+
+def _reason(packet: Any) -> str:
+    return packet.reason_code.name.replace("_", " ").lower()

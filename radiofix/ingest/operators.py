@@ -1,32 +1,35 @@
 """What a relay does with a topic: merge its reports, or re-key its scans. Each unpacks, then packs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 
-from radiofix.engine.admission import CLOCK_JUMP_MS
 from radiofix.ingest.buffer import Released
 from radiofix.ingest.metrics import IngestMetrics
+from radiofix.ingest.pace import FOLD_MS, Pace
+from radiofix.ingest.recent import Recent
 from radiofix.ingest.sink import Outgoing
 from radiofix.signals.arrays import Bools, Float32s, Int64s, Texts, row_of_each
 from radiofix.signals.scans import Scans
 from radiofix.signals.wire import CLOCK_SLACK_MS, Decoded, ReportDecoder, ScanDecoder, encode_scans
 
-FOLD_MS = 10_000
-_MOST_REMEMBERED = 200_000
 _ELEMENT_BYTES = 100
 
 
 class Unpacked(NamedTuple):
-    """The columns of `Elements` that depend on the operator."""
+    """n elements, of d devices, from m decoded messages."""
 
-    scan: Int64s  # which of the decoded messages each is from
-    device: Texts
-    value: Texts
-    rssi_dbm: Float32s
-    size: Int64s
+    message: Int64s  # (n,)
+    device: Int64s  # (n,) indices into `devices`
+    rssi_dbm: Float32s  # (n,)
+    time_ms: Int64s  # (n,)
+    due_ms: Int64s  # (n,) on the clock of arrivals: by then, all that is older should be here
+    devices: Texts  # (d,)
+    values: Texts  # (m,) each report's receiver, or each scan's message
+    sizes: Int64s  # (m,) bytes of memory that each of a message's elements takes
 
 
 class Rekeying:
@@ -38,21 +41,18 @@ class Rekeying:
         self.decoder = ScanDecoder()
 
     def unpack(self, decoded: Decoded, messages: Sequence[bytes]) -> Unpacked:
-        kept = np.array(messages, object)[decoded.rows]
-        size = np.fromiter(map(len, kept), np.int64, len(kept)) + _ELEMENT_BYTES
-        return Unpacked(np.arange(len(kept)), decoded.scans.device, kept, np.zeros_like(size, "f4"), size)
+        kept, scans = np.array(messages, object)[decoded.rows], decoded.scans
+        sizes = np.fromiter(map(len, kept), np.int64, len(kept)) + _ELEMENT_BYTES
+        each, no_levels = np.arange(len(kept)), np.zeros(len(kept), np.float32)
+        return Unpacked(each, each, no_levels, scans.time_ms, decoded.arrival_ms, scans.device, kept, sizes)
 
     def pack(self, released: Released) -> Outgoing:
         scans = released.elements
         return Outgoing(list(map(str.encode, scans.device)), scans.value.tolist(), scans.arrival_ms.tolist())
 
 
-@dataclass
-class _Straggler:
-    """A receiver whose readings come too late to fold in."""
-
-    since_ms: int
-    behind_ms: int
+class _Ages(msgspec.Struct, gc=False):
+    ages_ms: list[Annotated[int, msgspec.Meta(ge=0, le=86_400_000)]]
 
 
 class Merging:
@@ -65,31 +65,36 @@ class Merging:
     def __init__(self, merge_ms: int, metrics: IngestMetrics) -> None:
         self.merge_ms = merge_ms
         self.decoder: ScanDecoder = ReportDecoder()
+        self._decode_ages = msgspec.json.Decoder(_Ages).decode
         self._metrics = metrics
-        self._last_ms: dict[str, int] = {}
-        self._older_last_ms: dict[str, int] = {}
-        self._seen: set[int] = set()
-        self._older_seen: set[int] = set()
-        self._stragglers: dict[str, _Straggler] = {}
+        self._pace = Pace()
+        self._last_ms = Recent[str, int]()  # by device
+        self._holds = Recent[str, tuple[int, int]]()  # by device: its slowest receiver's, and until when
+        self._holding_until_ms = 0
+        self._seen = Recent[int, bool]()
 
     def unpack(self, decoded: Decoded, messages: Sequence[bytes]) -> Unpacked:
-        reports = decoded.scans
-        device = np.fromiter(map(reports.aps.__getitem__, reports.ap.tolist()), object, len(reports.ap))
+        reports, arrival_ms = decoded.scans, decoded.arrival_ms
+        texts = [messages[row] for row in decoded.rows.tolist()]
         report = row_of_each(reports.indptr)
-        repeated = self._repeats([messages[row] for row in decoded.rows.tolist()], reports.time_ms)
-        self._metrics.dropped.labels("duplicate").inc(int(repeated.sum()))
-        kept = (device != "") & ~repeated[report]
-        report = report[kept]
-        self._metrics.readings.inc(len(report))
-        size = np.full(len(report), _ELEMENT_BYTES)
-        return Unpacked(report, device[kept], reports.device[report], reports.rssi_dbm[kept], size)
+        age_ms, oldest_ms = self._ages_ms(texts, reports.indptr)
+        paced = self._pace.observe(reports.device, arrival_ms, reports.time_ms - oldest_ms, reports.time_ms)
+        numbers, device = np.unique(reports.ap, return_inverse=True)
+        devices = np.fromiter(map(reports.aps.__getitem__, numbers.tolist()), object, len(numbers))
+        own_ms = reports.time_ms[report] - age_ms
+        hold_ms = self._hold_ms(devices, device, paced.hold_ms[report], int(arrival_ms.max(initial=0)))
+        time_ms = own_ms + paced.shift_ms[report]
+        # A reading from a clock that is a little ahead waits for its time, or it would make the others late.
+        due_ms = np.maximum(own_ms + paced.lag_ms[report] + hold_ms, np.maximum(arrival_ms[report], time_ms))
+        kept = (devices != "")[device] & ~self._repeats(texts, reports.time_ms)[report]
+        columns = [column[kept] for column in (report, device, reports.rssi_dbm, time_ms, due_ms)]
+        return Unpacked(*columns, devices, reports.device, np.full(len(texts), _ELEMENT_BYTES))  # type: ignore[call-arg]
 
     def pack(self, released: Released) -> Outgoing:
         readings, starts = released
         indptr = np.append(starts, len(readings))
         device = readings.device[starts]
-        arrival_ms = np.maximum.reduceat(readings.arrival_ms, starts)
-        time_ms = self._in_order(device, readings.time_ms[indptr[1:] - 1], readings.value[starts], arrival_ms)
+        time_ms = self._in_order(device, readings.time_ms[indptr[1:] - 1], readings.value[starts])
         scans = Scans(
             device=device,
             time_ms=time_ms,
@@ -100,44 +105,52 @@ class Merging:
             aps=readings.value.tolist(),
         )
         # The worker does not believe a time that is too far after the arrival.
-        arrival_ms = np.maximum(arrival_ms, time_ms - CLOCK_SLACK_MS)
+        arrival_ms = np.maximum(np.maximum.reduceat(readings.arrival_ms, starts), time_ms - CLOCK_SLACK_MS)
         return Outgoing(list(map(str.encode, device)), encode_scans(scans), arrival_ms.tolist())
 
-    def _repeats(self, messages: Sequence[bytes], time_ms: Int64s) -> Bools:
+    def _ages_ms(self, reports: Sequence[bytes], indptr: Int64s) -> tuple[Int64s, Int64s]:
+        """Of each reading, and of each report's oldest. Ages that do not fit their report are ignored."""
+        age_ms, oldest_ms = np.zeros(indptr[-1], np.int64), np.zeros(len(reports), np.int64)
+        for row in [row for row, report in enumerate(reports) if b'"ages_ms"' in report]:
+            with suppress(ValueError):
+                ages_ms = self._decode_ages(reports[row]).ages_ms
+                age_ms[indptr[row] : indptr[row + 1]], oldest_ms[row] = ages_ms, max(ages_ms)
+        return age_ms, oldest_ms
+
+    def _hold_ms(self, devices: Texts, device: Int64s, needed_ms: Int64s, now_ms: int) -> Int64s:
+        """For each reading, the longest hold that a receiver of its device has needed lately."""
+        longest_ms = np.zeros(len(devices), np.int64)
+        if needed_ms.any() or now_ms < self._holding_until_ms:
+            np.maximum.at(longest_ms, device, needed_ms)
+            for number, (name, hold_ms) in enumerate(zip(devices, longest_ms.tolist(), strict=True)):
+                earlier_ms, until_ms = self._holds.get(name, (0, 0))
+                if earlier_ms > hold_ms and now_ms < until_ms:
+                    longest_ms[number] = earlier_ms
+                elif hold_ms:
+                    self._holds[name] = hold_ms, now_ms + 3 * hold_ms
+            self._holding_until_ms = max(self._holding_until_ms, now_ms + 3 * int(needed_ms.max(initial=0)))
+        return longest_ms[device]
+
+    def _repeats(self, reports: Sequence[bytes], time_ms: Int64s) -> Bools:
         """A report that is sent again would otherwise be folded in as a new reading."""
-        if len(self._seen) > _MOST_REMEMBERED:
-            self._seen, self._older_seen = set(), self._seen
         repeated = []
-        for digest in map(hash, zip(messages, time_ms.tolist(), strict=True)):
-            repeated.append(digest in self._seen or digest in self._older_seen)
-            self._seen.add(digest)
+        for digest in map(hash, zip(reports, time_ms.tolist(), strict=True)):
+            repeated.append(self._seen.get(digest, False))
+            self._seen[digest] = True
+        self._metrics.dropped.labels("duplicate").inc(sum(repeated))
         return np.array(repeated, bool)
 
-    def _in_order(self, devices: Texts, time_ms: Int64s, receivers: Texts, arrival_ms: Int64s) -> Int64s:
-        if len(self._last_ms) > _MOST_REMEMBERED:
-            self._last_ms, self._older_last_ms = {}, self._last_ms
+    def _in_order(self, devices: Texts, time_ms: Int64s, receivers: Texts) -> Int64s:
         folded = too_late = 0
         for scan, (device, own_ms) in enumerate(zip(devices, time_ms.tolist(), strict=True)):
-            last_ms = self._last_ms.get(device) or self._older_last_ms.get(device, 0)
+            last_ms = self._last_ms.get(device, 0)
             if own_ms >= last_ms:
                 self._last_ms[device] = own_ms
-            elif last_ms - own_ms <= FOLD_MS:
+            elif last_ms - own_ms <= FOLD_MS or self._pace.blame_clock(receivers[scan]):
                 time_ms[scan] = last_ms
-                folded += 1
-            elif self._clock_is_behind(receivers[scan], own_ms, int(arrival_ms[scan])):
-                time_ms[scan] = self._last_ms[device] = max(last_ms, int(arrival_ms[scan]))
                 folded += 1
             else:
                 too_late += 1
         self._metrics.late.labels("folded").inc(folded)
         self._metrics.late.labels("too_late").inc(too_late)
         return time_ms
-
-    def _clock_is_behind(self, receiver: str, time_ms: int, arrival_ms: int) -> bool:
-        """A wrong clock stays equally far behind. A receiver that uploads old readings catches up."""
-        straggler = self._stragglers.get(receiver)
-        if straggler is None or abs(arrival_ms - time_ms - straggler.behind_ms) > FOLD_MS:
-            if len(self._stragglers) > _MOST_REMEMBERED:
-                self._stragglers.clear()
-            straggler = self._stragglers[receiver] = _Straggler(arrival_ms, arrival_ms - time_ms)
-        return arrival_ms - straggler.since_ms >= CLOCK_JUMP_MS

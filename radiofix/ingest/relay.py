@@ -1,27 +1,30 @@
-"""Forwards a whole topic as scans in each device's time order, and commits only what it has forwarded."""
+"""Forwards a topic as scans in each device's time order, and commits only what it has forwarded."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
-from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
+from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 
 from radiofix.errors import RadiofixError
-from radiofix.ingest.buffer import Elements, ReorderBuffer, Watermark
+from radiofix.ingest.buffer import Elements, ReorderBuffer, Watermark, hashes
 from radiofix.ingest.operators import Merging, Rekeying
+from radiofix.ingest.shards import ShardAssignor, Shards
 from radiofix.ingest.sink import LARGEST_BYTES, TOO_LARGE, Sink
 from radiofix.ingest.watermarks import Watermarks
-from radiofix.kafka.connection import client_arguments, start_client
-from radiofix.kafka.reader import decode_records
-from radiofix.kafka.rejects import Refused
+from radiofix.kafka.connection import start_client
+from radiofix.kafka.consumer import new_consumer
+from radiofix.kafka.reader import explain_faults, timestamps_ms
+from radiofix.kafka.records import Record
+from radiofix.kafka.registry import REGISTRY, Registry
+from radiofix.kafka.rejects import Refused, refused_records
+from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 from radiofix.signals.wire import Reject
 
@@ -29,53 +32,41 @@ _ROUND_S = 0.1  # a round costs the same however little it carries
 _COMMIT_S = 1.0
 _log = logging.getLogger(__name__)
 
-Operator = Merging | Rekeying
 
-
-class _AllToOne(RoundRobinPartitionAssignor):
-    """A device's readings may be on any partition, so one member takes them all and the rest stand by."""
-
-    name = "radiofix-all-to-one"
-
-    @classmethod
-    def assign(cls, cluster: Any, members: Mapping[str, Any]) -> dict[str, Any]:
-        chosen = min(members)
-        nothing = ConsumerProtocolMemberAssignment(cls.version, [], b"")
-        return dict.fromkeys(members, nothing) | super().assign(cluster, {chosen: members[chosen]})
+class Route(NamedTuple):
+    source: str
+    target: str
+    group: str
+    new_operator: Callable[[], Merging | Rekeying]
 
 
 class Relay(ConsumerRebalanceListener):
-    def __init__(
-        self, source: str, target: str, new_operator: Callable[[], Operator], wait_ms: int, sink: Sink
-    ) -> None:
-        self._source = source
-        self._target = target
-        self._new_operator = new_operator
+    def __init__(self, route: Route, wait_ms: int, sink: Sink) -> None:
+        self._route, self._source = route, route.source
         self._wait_ms = wait_ms
-        self._sink = sink
-        self._metrics = sink.metrics
+        self._sink, self._metrics = sink, sink.metrics
+        self._assignor = ShardAssignor()
         self._joined = False
         self._busy = asyncio.Lock()  # so that partitions are given up only between rounds
         self._reset()
-        sink.metrics.checks[source] = lambda: self._joined
+        sink.metrics.checks[route.source] = lambda: self._joined
 
     def _reset(self) -> None:
-        self._operator = self._new_operator()
+        self._operator = self._route.new_operator()
         self._buffer = ReorderBuffer(self._operator.merge_ms)
         self._watermarks = Watermarks(self._operator.merge_ms + self._wait_ms)
-        self._read: dict[int, int] = {}  # the next offset of each partition that has given us something
-        self._committed: dict[TopicPartition, int] = {}
+        self._shards: Shards | None = None  # None while this process has none
+        self._read: dict[int, int] = {}  # the next offset of each partition
+        self._committed: dict[TopicPartition, Any] = {}
         self._metrics.lag.labels(self._source).set(0)
         self._metrics.held.labels(self._source).set(0)
 
-    async def run(self, settings: Settings, group: str, stop: asyncio.Event) -> None:
-        self._consumer = AIOKafkaConsumer(
-            **client_arguments(settings),
-            group_id=group,
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            isolation_level="read_committed",
-            partition_assignment_strategy=[_AllToOne],
+    async def run(self, settings: Settings, stop: asyncio.Event) -> None:
+        self._registry = Registry(settings)
+        self._consumer = new_consumer(
+            settings,
+            group_id=self._route.group,
+            partition_assignment_strategy=[self._assignor],
             max_partition_fetch_bytes=256 << 10,
             fetch_max_wait_ms=100,
             session_timeout_ms=10_000,
@@ -88,7 +79,9 @@ class Relay(ConsumerRebalanceListener):
             await self._rounds(stop)
             await self.on_partitions_revoked(())
         except KafkaError as error:
-            raise RadiofixError(f"Cannot read {self._source} as group {group}: {error}") from error
+            raise RadiofixError(
+                f"Cannot read {self._source} as group {self._route.group}: {error}"
+            ) from error
         finally:
             await self._consumer.stop()
 
@@ -100,87 +93,118 @@ class Relay(ConsumerRebalanceListener):
             wanted = [each for each in self._consumer.assignment() if each.partition not in skipped]
             fetched = await self._consumer.getmany(*wanted if skipped else (), timeout_ms=_ROUND_S * 1000)
             async with self._busy:
-                await self._note_lags()
-                refused = self._hold(fetched) if fetched else []
-                await self._sink.retry(partial(self._sink.reject, refused))
-                await self._forward(self._watermarks.current(started_s, self._buffer.size))
-                if started_s >= commit_s:
-                    commit_s = started_s + _COMMIT_S
-                    await self._commit()
+                if shards := self._shards:
+                    await self._take(list(chain.from_iterable(fetched.values())), shards)
+                    await self._forward(self._watermarks.current(started_s, self._buffer.size))
+                    if started_s >= commit_s:
+                        commit_s = started_s + _COMMIT_S
+                        await self._commit(shards)
             if self._watermarks.caught_up:
                 await asyncio.sleep(started_s + _ROUND_S - time.monotonic())
 
     async def on_partitions_assigned(self, assigned: Any) -> None:
+        if assigned:
+            # Only this private method gives an offset's metadata.
+            ask = partial(self._consumer._coordinator.fetch_committed_offsets, assigned)
+            committed = {each.partition: offset for each, offset in (await self._sink.retry(ask)).items()}
+            owned = np.arange(len(assigned)) % self._assignor.members == self._assignor.rank
+            self._shards = Shards(owned, committed)
+            self._read = self._shards.first_offsets()
+            for each in assigned:
+                self._consumer.seek(each, self._read[each.partition])
+            _log.info("Reading %s, for %d of its %d shards.", self._source, owned.sum(), len(owned))
+        else:
+            _log.info("Standing by: other processes have every shard of %s.", self._source)
         self._joined = True
-        _log.info("Reading %s." if assigned else "Standing by: another ingest reads %s.", self._source)
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
         async with self._busy:
             self._joined = False
-            if self._watermarks.caught_up:  # else what is held is ahead of what is unread, and is read again
-                await self._forward(Watermark())
-            await self._commit()
+            if self._shards:
+                if self._watermarks.caught_up:  # else what is held is ahead of what is unread: read it again
+                    await self._forward(Watermark())
+                await self._commit(self._shards)
             self._reset()
 
-    async def _note_lags(self) -> None:
-        lags: dict[int, int | None] = {}
-        for each in self._consumer.assignment():
-            end = self._consumer.last_stable_offset(each)
-            # Once a fetch has answered, the position is known, and asking for it does not wait.
-            lags[each.partition] = None if end is None else max(end - await self._consumer.position(each), 0)
-        self._watermarks.note_lags(lags, time.monotonic())
+    async def _take(self, records: list[Record], shards: Shards) -> None:
+        lags, seen_ms = await self._note_positions(shards)
+        if records:
+            await self._sink.retry(partial(self._registry.unwrap, records), REGISTRY)
+            await self._sink.retry(partial(self._sink.reject, self._hold(records, shards)))
+        self._watermarks.note_lags(lags, time.monotonic(), seen_ms)
         self._metrics.lag.labels(self._source).set(sum(filter(None, lags.values())))
 
-    def _hold(self, fetched: Mapping[TopicPartition, list[ConsumerRecord]]) -> list[Refused]:
-        records = list(chain.from_iterable(fetched.values()))
+    async def _note_positions(self, shards: Shards) -> tuple[dict[int, int | None], dict[int, int]]:
+        """Each partition's unread messages, None where that is not known yet, and when Kafka said so."""
+        lags: dict[int, int | None] = {}
+        seen_ms = {}
+        for each in self._consumer.assignment():
+            lags[each.partition] = None
+            # Once a fetch has answered, the position is known, and asking for it does not wait.
+            if (end := self._consumer.last_stable_offset(each)) is not None:
+                position = await self._consumer.position(each)
+                if position < self._read[each.partition]:  # the topic was made again
+                    shards.restart(each.partition)
+                self._read[each.partition], lags[each.partition] = position, max(end - position, 0)
+                seen_ms[each.partition] = self._consumer.last_poll_timestamp(each) or 0
+        return lags, seen_ms
+
+    def _hold(self, records: list[Record], shards: Shards) -> list[Refused]:
+        """Puts this process's part of the records into the buffer, and returns its part of the rejects."""
         messages = [record.value or b"" for record in records]
-        partition = np.repeat([each.partition for each in fetched], list(map(len, fetched.values())))
+        partition = np.array([record.partition for record in records])
         offset = np.array([record.offset for record in records])
-        decoded = decode_records(records, self._operator.decoder)
-        self._metrics.messages.labels(self._source).inc(len(records))
-        self._metrics.wrong_clocks.inc(decoded.wrong_clocks)
+        known = np.array([record.arrival_known for record in records])
+        arrival_ms = self._watermarks.arrivals(partition, timestamps_ms(records), known)
+        decoded = self._operator.decoder.decode(messages, arrival_ms, now_ms())
+        explain_faults(records, decoded.rejects)
+        for each in np.unique(partition).tolist():
+            own = partition[decoded.rows] == each
+            self._watermarks.advance(
+                each, decoded.scans.time_ms[own], decoded.arrival_ms[own], time.monotonic()
+            )
 
-        now_s, time_ms, arrival_ms = time.monotonic(), decoded.scans.time_ms, decoded.arrival_ms
-        for each, of_partition in fetched.items():
-            self._read[each.partition] = of_partition[-1].offset + 1
-            own = partition[decoded.rows] == each.partition
-            self._watermarks.advance(each.partition, time_ms[own], arrival_ms[own], now_s)
-
-        scan, device, value, rssi_dbm, size = self._operator.unpack(decoded, messages)
-        row = decoded.rows[scan]
+        unpacked = self._operator.unpack(decoded, messages)
+        row = decoded.rows[unpacked.message]
+        shard = shards.of(unpacked.devices)[unpacked.device]
+        ours = np.flatnonzero(shards.is_ours(shard, partition[row], offset[row]))
+        if isinstance(self._operator, Merging):
+            self._metrics.readings.inc(len(ours))
+        ours = ours[self._sink.admits(unpacked.devices, unpacked.device[ours])]
+        too_large = unpacked.sizes[unpacked.message[ours]] > LARGEST_BYTES
+        oversized = [Reject(at, *TOO_LARGE) for at in row[ours[too_large]]]
+        ours = ours[~too_large]
+        message, device, due_ms = unpacked.message[ours], unpacked.device[ours], unpacked.due_ms[ours]
         elements = Elements(
-            device=device,
-            value=value,
-            device_hash=np.fromiter(map(hash, device), np.int64, len(row)),
-            value_hash=np.fromiter(map(hash, value), np.int64, len(row)),
-            rssi_dbm=rssi_dbm,
-            time_ms=time_ms[scan],
-            arrival_ms=arrival_ms[scan],
-            fetched_s=np.full(len(row), now_s),
-            partition=partition[row],
-            offset=offset[row],
-            size=size,
+            device=unpacked.devices[device],
+            value=unpacked.values[message],
+            device_hash=hashes(unpacked.devices)[device],
+            value_hash=hashes(unpacked.values)[message],
+            rssi_dbm=unpacked.rssi_dbm[ours],
+            time_ms=unpacked.time_ms[ours],
+            arrival_ms=decoded.arrival_ms[message],
+            due_ms=due_ms,
+            fetched_s=time.monotonic() + np.maximum(due_ms - now_ms(), 0) / 1000,
+            partition=partition[row[ours]],
+            offset=offset[row[ours]],
+            size=unpacked.sizes[message],
         )
-        kept = self._sink.admits(device)
-        too_large = kept & (size > LARGEST_BYTES)
-        rejects = decoded.rejects + [Reject(at, *TOO_LARGE) for at in row[too_large]]
-        kept &= ~too_large
-        self._buffer.add(elements if kept.all() else elements.take(kept))
-        return [
-            Refused(reason, detail, messages[at], self._source, records[at].partition, records[at].offset)
-            for at, reason, detail in rejects
-        ]
+        self._buffer.add(elements)
+
+        answers_for = shards.is_ours(partition, partition, offset)  # whoever has its partition's shard
+        self._metrics.messages.labels(self._source).inc(int(answers_for.sum()))
+        self._metrics.wrong_clocks.inc(decoded.wrong_clocks)
+        return refused_records(records, [it for it in decoded.rejects if answers_for[it.row]] + oversized)
 
     async def _forward(self, watermark: Watermark) -> None:
         if released := self._buffer.release(watermark):
             records = self._operator.pack(released)
-            await self._sink.retry(partial(self._sink.send, self._target, records))
+            await self._sink.retry(partial(self._sink.send, self._route.target, records))
             self._metrics.scans.inc(len(records.keys))
         self._metrics.held.labels(self._source).set(len(self._buffer))
 
-    async def _commit(self) -> None:
-        first_unsent = self._read | self._buffer.first_offsets()
-        offsets = {TopicPartition(self._source, partition): at for partition, at in first_unsent.items()}
+    async def _commit(self, shards: Shards) -> None:
+        offsets = shards.commits(self._source, self._read | self._buffer.first_offsets())
         if offsets != self._committed:
             try:
                 await self._consumer.commit(offsets)

@@ -1,26 +1,29 @@
 """Ingest's parts, started together and stopped in order."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from radiofix.errors import RadiofixError
-from radiofix.ingest.allow import AllowList
+from radiofix.ingest.allow import read_allow_list
+from radiofix.ingest.broker import Broker
 from radiofix.ingest.formats import load_formats
-from radiofix.ingest.formats.format import Format
-from radiofix.ingest.http import http_listener
+from radiofix.ingest.formats.format import Kind
+from radiofix.ingest.http import HttpSource
 from radiofix.ingest.intake import Intake
-from radiofix.ingest.mqtt import Broker, Subscriber
+from radiofix.ingest.mqtt import Subscriber
 from radiofix.ingest.operators import Merging, Rekeying
-from radiofix.ingest.relay import Relay
+from radiofix.ingest.relay import Relay, Route
 from radiofix.ingest.sink import Sink, ignore_abandoned_sends
 from radiofix.kafka.connection import open_admin
 from radiofix.kafka.producer import open_producer
 from radiofix.kafka.topics import ensure_topics
 from radiofix.service.tasks import supervised
 from radiofix.settings import Settings
+from radiofix.site.watch import Watched
 
 _STOP_S = 20
 
@@ -38,7 +41,9 @@ class Sources:
     rekey_topic: str
     allow: Path | None
     mqtt: Broker | None
-    mqtt_topics: Mapping[str, str]  # a format's name to its topic filter, in place of its usual one
+    beacon_ids: bool
+    meraki_validator: str
+    own_port: int | None = None  # where several processes share `port`, this one's alone, for its metrics
 
 
 async def run_ingest(
@@ -46,42 +51,50 @@ async def run_ingest(
 ) -> None:
     """Runs until `stop` is set, and forwards what it holds before it returns."""
     merged_topic = sources.merged_topic or settings.scans_topic
-    read, written = [settings.reports_topic, sources.rekey_topic], [settings.scans_topic, merged_topic]
-    if set(read) & {*written, settings.rejects_topic} or read[0] == read[1]:
-        raise RadiofixError("Ingest would read its own output. Give each topic a name of its own.")
-    allowed = AllowList(sources.allow) if sources.allow else None
+    topics: dict[Kind, str] = {
+        "scans": settings.scans_topic,
+        "reports": settings.reports_topic,
+        "merged": merged_topic,
+    }
+    allowed = Watched(sources.allow, read_allow_list) if sources.allow else None
     formats = load_formats()
-    mqtt_topics = _mqtt_topics(formats, sources.mqtt_topics)
+    formats["meraki"] = replace(formats["meraki"], validator=sources.meraki_validator)
     asyncio.get_running_loop().set_exception_handler(ignore_abandoned_sends)
-    if sources.rekey_topic:
-        async with open_admin(settings) as admin:
-            if sources.rekey_topic not in await admin.list_topics():
-                raise RadiofixError(f"Kafka shows no topic {sources.rekey_topic} to re-key.")
-    await ensure_topics(settings, [settings.reports_topic, *written, settings.rejects_topic])
+    await _prepare_topics(settings, merged_topic, sources.rekey_topic)
 
     async with open_producer(settings) as producer:
         sink = Sink(producer, settings, allowed)
-        intake = Intake({"scans": settings.scans_topic, "reports": settings.reports_topic}, sink)
-        subscriber = sources.mqtt and Subscriber(sources.mqtt, mqtt_topics, intake)
+        intake = Intake(topics, sink, sources.beacon_ids)
+        http = HttpSource(formats.values(), intake, sources.token)
+        subscriber = sources.mqtt and Subscriber(sources.mqtt, formats, intake)
         merging = partial(Merging, sources.merge_ms, sink.metrics)
-        relays = {f"{settings.group}.ingest": Relay(read[0], merged_topic, merging, sources.wait_ms, sink)}
-        if sources.rekey_topic:
-            relays[f"{settings.group}.rekey"] = Relay(read[1], written[0], Rekeying, sources.wait_ms, sink)
-        listener = http_listener(formats.values(), intake, sources.host, sources.port, sources.token)
+        routes = [
+            Route(settings.reports_topic, merged_topic, f"{settings.group}.ingest", merging),
+            Route(sources.rekey_topic, settings.scans_topic, f"{settings.group}.rekey", Rekeying),
+        ]
+        relays = [Relay(route, sources.wait_ms, sink) for route in routes if route.source]
         async with supervised(intake.run(), sink.watch(), *[allowed.follow()] if allowed else []) as start:
-            async with listener as url:
-                running = [start(relay.run(settings, group, stop)) for group, relay in relays.items()]
+            async with AsyncExitStack() as listeners:
+                shared = sources.own_port is not None
+                url = await listeners.enter_async_context(http.listening(sources.host, sources.port, shared))
+                if sources.own_port is not None:
+                    own_url = await listeners.enter_async_context(
+                        http.listening(sources.host, sources.own_port)
+                    )
+                    url += f" and, this process alone, on {own_url}"
+                running = [start(relay.run(settings, stop)) for relay in relays]
                 running += [start(subscriber.run(stop))] if subscriber else []
                 say(f"Listening on {url}")
                 await stop.wait()
             await asyncio.wait(running, timeout=_STOP_S)
 
 
-def _mqtt_topics(formats: Mapping[str, Format], chosen: Mapping[str, str]) -> dict[str, Format]:
-    if unknown := chosen.keys() - formats.keys():
-        raise RadiofixError(f"There is no format {min(unknown)!r}. The formats are {', '.join(formats)}.")
-    filters = [(chosen.get(name, each.mqtt_topic), each) for name, each in formats.items()]
-    topics = {topic: each for topic, each in filters if topic}
-    if not topics or len(topics) < sum(bool(topic) for topic, _ in filters):
-        raise RadiofixError("--mqtt-topic must leave at least one format, each with a filter of its own.")
-    return topics
+async def _prepare_topics(settings: Settings, merged_topic: str, rekey_topic: str) -> None:
+    written = {settings.scans_topic, merged_topic, settings.rejects_topic}
+    if {settings.reports_topic, rekey_topic} & written or rekey_topic == settings.reports_topic:
+        raise RadiofixError("Ingest would read its own output. Give each topic a name of its own.")
+    if rekey_topic:
+        async with open_admin(settings) as admin:
+            if rekey_topic not in await admin.list_topics():
+                raise RadiofixError(f"Kafka shows no topic {rekey_topic} to re-key.")
+    await ensure_topics(settings, [settings.reports_topic, *written])

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from aiokafka import AIOKafkaProducer
@@ -13,15 +14,19 @@ from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.ingest.allow import AllowList
 from radiofix.ingest.metrics import IngestMetrics
 from radiofix.kafka.producer import send_all
+from radiofix.kafka.registry import REGISTRY
 from radiofix.kafka.rejects import Refused, send_rejects
 from radiofix.service.status import Status
 from radiofix.settings import Settings
-from radiofix.signals.arrays import Bools
+from radiofix.signals.arrays import Bools, Int64s
+from radiofix.site.watch import Watched
 
-LARGEST_BYTES = (1 << 20) - 512  # with its key and Kafka's framing, within Kafka's default limit
+LARGEST_BYTES = 1_040_000  # with its key and framing, within the limits of Kafka and of Event Hubs
 TOO_LARGE = ("too_large", f"the message is over {LARGEST_BYTES} bytes")
 _TIMEOUT_S = 10
 _WATCH_S = 5
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -30,6 +35,11 @@ class Outgoing:
     values: list[bytes] = field(default_factory=list)
     # When the source got each one, so that the worker judges times and latency from there.
     arrival_ms: list[int] = field(default_factory=list)
+
+    def add(self, key: str, value: bytes, arrival_ms: int) -> None:
+        self.keys.append(key.encode())
+        self.values.append(value)
+        self.arrival_ms.append(arrival_ms)
 
 
 def ignore_abandoned_sends(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -41,17 +51,25 @@ def ignore_abandoned_sends(loop: asyncio.AbstractEventLoop, context: dict[str, A
 class Sink:
     """`send` and `reject` return once Kafka has everything, or raise UnavailableError."""
 
-    def __init__(self, producer: AIOKafkaProducer, settings: Settings, allowed: AllowList | None) -> None:
+    def __init__(
+        self, producer: AIOKafkaProducer, settings: Settings, allowed: Watched[AllowList] | None
+    ) -> None:
         self._producer = producer
         self._rejects_topic = settings.rejects_topic
-        self.allowed = allowed
+        self._allowed = allowed
         self.metrics = IngestMetrics()
         self._status = Status()
-        self.metrics.checks["kafka"] = lambda: self._status.is_up("kafka")
+        for dependency in ("kafka", REGISTRY):
+            self.metrics.checks[dependency] = partial(self._status.is_up, dependency)
+        self.metrics.site_broken.set_function(lambda: bool(allowed and allowed.mistake))
 
-    def admits(self, devices: Collection[str]) -> Bools:
-        """Which devices the allow-list lets through. The others are counted as dropped."""
-        kept = np.ones(len(devices), bool) if self.allowed is None else self.allowed.admits(devices)
+    @property
+    def allowed(self) -> AllowList | None:
+        return self._allowed.current if self._allowed else None
+
+    def admits(self, devices: Collection[str], rows: Int64s | slice = slice(None)) -> Bools:
+        """Which of `devices[rows]` the allow-list lets through. The others are counted as dropped."""
+        kept = (np.ones(len(devices), bool) if self.allowed is None else self.allowed.admits(devices))[rows]
         self.metrics.dropped.labels("not_allowed").inc(len(kept) - int(kept.sum()))
         return kept
 
@@ -67,8 +85,8 @@ class Sink:
             for each in refused:
                 self.metrics.rejects.labels(each.topic, each.reason).inc()
 
-    async def retry(self, attempt: Callable[[], Awaitable[None]]) -> None:
-        await self._status.retry("kafka", "sending", attempt)
+    async def retry(self, attempt: Callable[[], Awaitable[T]], dependency: str = "kafka") -> T:
+        return await self._status.retry(dependency, "sending", attempt)
 
     async def watch(self) -> None:
         """Keeps readiness true to Kafka's state while nothing is being sent."""

@@ -7,11 +7,15 @@ past the point that the least advanced partition has reached, by event time or b
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from radiofix.ingest.buffer import FOREVER_MS, Watermark
-from radiofix.signals.arrays import Int64s
+from radiofix.ingest.pace import FOLD_MS
+from radiofix.signals.arrays import Bools, Int64s
+from radiofix.signals.wire import YEAR_2000_MS
 
 _ALIGN_BYTES = 32 << 20  # with more than this held, read only the partitions that are behind
-_LAST_MESSAGES = 64  # the newest of these marks a partition's progress, so one slow clock cannot hold it back
+_LAST_MESSAGES = 64  # the median of these marks a partition's progress, whatever one sender's clock says
 _IDLE_S = 10  # an offline partition must not hold up the others
 
 
@@ -33,19 +37,29 @@ class Watermarks:
     def caught_up(self) -> bool:
         return not self._lagging
 
+    def arrivals(self, partition: Int64s, record_ms: Int64s, is_known: Bools) -> Int64s:
+        """A record cannot have arrived long before what we last read there: its producer's clock is slow."""
+        read_ms = np.zeros(partition.max() + 1, np.int64)
+        for number in self._progress.keys() & range(len(read_ms)):
+            read_ms[number] = self._progress[number].arrival_ms
+        is_slow = ~is_known & (record_ms >= YEAR_2000_MS) & (record_ms < read_ms[partition] - FOLD_MS)
+        return np.where(is_slow, read_ms[partition], record_ms)
+
     def advance(self, partition: int, time_ms: Int64s, arrival_ms: Int64s, now_s: float) -> None:
         """Notes the good messages, if any, among those just read from a partition."""
         progress = self._progress.setdefault(partition, _Progress(now_s))
         progress.moved_s = now_s
         if len(time_ms):
-            progress.time_ms = int(time_ms[-_LAST_MESSAGES:].max())
-            progress.arrival_ms = int(arrival_ms[-_LAST_MESSAGES:].max())
+            progress.time_ms = int(np.median(time_ms[-_LAST_MESSAGES:]))
+            progress.arrival_ms = int(np.median(arrival_ms[-_LAST_MESSAGES:]))
 
-    def note_lags(self, lags: Mapping[int, int | None], now_s: float) -> None:
-        """`lags` counts each partition's unread messages; None where that is not known yet."""
+    def note_lags(self, lags: Mapping[int, int | None], now_s: float, seen_ms: Mapping[int, int]) -> None:
+        """`lags` counts each partition's unread messages as of `seen_ms`; None where not known yet."""
         self._lagging = {}
         for partition, lag in lags.items():
             progress = self._progress.setdefault(partition, _Progress(now_s))
+            if lag == 0:
+                progress.arrival_ms = seen_ms.get(partition, 0)
             if lag == 0 or partition in self._skipped:
                 progress.moved_s = now_s
             if lag != 0 and now_s - progress.moved_s < _IDLE_S:

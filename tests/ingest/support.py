@@ -4,6 +4,7 @@ import json
 import re
 import urllib.error
 import urllib.request
+from collections import defaultdict
 from contextlib import contextmanager
 
 from confluent_kafka import Producer
@@ -58,6 +59,14 @@ class Ingest:
         """Waits until so many readings have been taken from the reports topic and forwarded."""
         self.until("readings_total", readings)
         self.child.wait_until(lambda: self.metric("held") == 0, "the readings to be forwarded")
+
+
+def readings_of(settings, topic=None):
+    """Each device's (time, receiver, level) triples, in the order of the scans topic."""
+    found = defaultdict(list)
+    for scan in messages(settings, topic or settings.scans_topic):
+        found[scan["device"]] += [(scan.get("time"), *each) for each in sorted(scan["rssi"].items())]
+    return found
 
 
 def messages(settings, topic, device=None):

@@ -2,14 +2,19 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
+import pytest
+from aiokafka.structs import OffsetAndMetadata
 from hypothesis import given
 from hypothesis import strategies as st
 
 from radiofix.ingest.buffer import Elements, ReorderBuffer, Watermark
 from radiofix.ingest.metrics import IngestMetrics
 from radiofix.ingest.operators import Merging
+from radiofix.ingest.readings import as_reports
+from radiofix.ingest.shards import Shards
 from radiofix.ingest.watermarks import Watermarks
 
 T0 = 1_700_000_000_000
@@ -17,7 +22,7 @@ MERGE_MS = 500
 MIB = 1 << 20
 
 
-def items(readings, partition=0, first_offset=0, fetched_s=0.0, arrival_ms=None):
+def items(readings, partition=0, first_offset=0, fetched_s=0.0):
     """From (device, receiver, ms after T0) triples."""
     device, receiver, time_ms = (np.array(column, object) for column in zip(*readings, strict=True))
     count, time_ms = len(readings), T0 + time_ms.astype(np.int64)
@@ -28,7 +33,8 @@ def items(readings, partition=0, first_offset=0, fetched_s=0.0, arrival_ms=None)
         value_hash=np.array([hash(each) for each in receiver]),
         rssi_dbm=np.full(count, -70, np.float32),
         time_ms=time_ms,
-        arrival_ms=time_ms if arrival_ms is None else np.full(count, T0 + arrival_ms),
+        arrival_ms=time_ms,
+        due_ms=time_ms,
         fetched_s=np.full(count, fetched_s),
         partition=np.full(count, partition),
         offset=first_offset + np.arange(count),
@@ -80,15 +86,111 @@ def test_a_slow_receiver_is_folded_in_and_a_very_late_one_keeps_its_time():
     assert merger.merge([("t", "c", 1_000)]) == [("t", 1_000, "c")]
 
 
-def test_after_30_s_arrival_stands_in_for_a_wrong_clock_but_not_for_an_upload_of_old_readings():
-    merger, hour_ms = Merger(), 3_600_000
-    for second in range(40):
-        now_ms = hour_ms + 1000 * second
-        merger.merge([("t", "a", now_ms)])
-        ((_, wrong_clock_ms, _),) = merger.merge([("t", "b", now_ms - hour_ms)], arrival_ms=now_ms)
-        ((_, upload_ms, _),) = merger.merge([("t", "c", 60_000 * second)], arrival_ms=now_ms)
-        assert wrong_clock_ms == (now_ms if second >= 30 else now_ms - hour_ms)
-        assert upload_ms == 60_000 * second
+def play(posts):
+    """Merges posts, each (arrival, receiver, [(device, time)]) in ms after T0, as a relay does live.
+
+    Returns (device, time, receiver, when it was forwarded) for each reading, in the order of forwarding.
+    """
+    merger, unread, forwarded = Merger(), sorted(posts), []
+    for now_ms in range(0, unread[-1][0] + 30_000, 250):
+        while unread and unread[0][0] <= now_ms:
+            arrival_ms, receiver, heard = unread.pop(0)
+            reports = [it for _, it in as_reports([(receiver, tag, -70, T0 + ms) for tag, ms in heard])]
+            stamps = np.full(len(reports), T0 + arrival_ms)
+            found = merger.operator.unpack(
+                merger.operator.decoder.decode(reports, stamps, T0 + now_ms), reports
+            )
+            triples = zip(
+                found.devices[found.device], found.values[found.message], found.time_ms - T0, strict=True
+            )
+            merger.buffer.add(replace(items(list(triples)), due_ms=found.due_ms))
+        scans = merger.release(Watermark(arrival_ms=T0 + now_ms - 750))
+        forwarded += [(device, ms, receiver, now_ms) for device, ms, heard in scans for receiver in heard]
+    return forwarded
+
+
+def live(receiver, tag, seconds, clock_ms=0):
+    return [(1000 * second, receiver, [(tag, 1000 * second + clock_ms)]) for second in range(seconds)]
+
+
+def batched(receiver, tag, pace_s, phase_s, seconds):
+    """It hears the tag once a second."""
+    ends = range(phase_s + pace_s, seconds, pace_s)
+    return [(1000 * end, receiver, [(tag, 1000 * (end - ago)) for ago in range(pace_s)]) for end in ends]
+
+
+@pytest.mark.parametrize(("pace_s", "settled_s"), [(2, 0), (10, 0), (30, 120)])
+def test_readings_of_slow_gateways_keep_their_times_and_hold_up_no_other_device(pace_s, settled_s):
+    slow = [post for n, name in enumerate("abc") for post in batched(name, "t", pace_s, n * pace_s // 3, 250)]
+    forwarded = play(slow + live("d", "u", 250))
+    sent = {(ms, receiver) for _, receiver, heard in slow for _, ms in heard if ms > 1000 * settled_s}
+    times = [
+        (ms, receiver) for device, ms, receiver, _ in forwarded if device == "t" and ms > 1000 * settled_s
+    ]
+    assert times == sorted(sent)
+    assert max(at_ms - ms for device, ms, _, at_ms in forwarded if device == "u") <= 750
+    assert (
+        max(at - ms for device, ms, _, at in forwarded if device == "t" and ms > 1e5) <= 1000 * pace_s + 750
+    )
+
+
+def test_a_gateway_that_uploads_its_buffer_after_an_outage_delays_nothing():
+    before, after = live("a", "t", 10), live("a", "t", 90)[71:]
+    upload = (70_000, "a", [("t", 1000 * second) for second in range(10, 71)])
+    forwarded = play([*before, upload, *after, *live("b", "t", 90)])
+    assert max(at_ms - ms for _, ms, receiver, at_ms in forwarded if receiver == "b") <= 1750
+
+
+@pytest.mark.parametrize("clock_ms", [4_000, 360_000, -4_000, -20_000, -360_000, -T0 + 5_000])
+@pytest.mark.parametrize("pace_s", [1, 10])
+def test_a_receivers_wrong_clock_harms_only_its_own_timestamps(clock_ms, pace_s):
+    wrong = [
+        (at, name, [(tag, ms + clock_ms + 600) for tag, ms in heard])
+        for at, name, heard in batched("w", "t", pace_s, 0, 80)
+    ]
+    forwarded = play(live("a", "t", 80) + [(at + 600, *rest) for at, *rest in wrong])
+    newest_ms, kept = -T0, Counter()
+    for _, ms, receiver, _ in forwarded:  # as the worker, which drops what is late
+        kept[receiver] += ms >= newest_ms
+        newest_ms = max(newest_ms, ms)
+    right = [ms for _, ms, receiver, _ in forwarded if receiver == "a"]
+    settled = range(30, 70)
+    assert kept["a"] == 80 and all(0 <= right[second] - 1000 * second < MERGE_MS for second in settled)
+    assert kept["w"] >= pace_s * len(wrong) - max(3, pace_s)
+
+
+def test_an_upload_of_old_readings_keeps_its_times():
+    upload = [(1000 * second, "c", [("t", 60_000 * (second - 60))]) for second in range(1, 40)]
+    forwarded = play(live("a", "t", 40) + upload)
+    assert [ms for _, ms, receiver, _ in forwarded if receiver == "c"] == [
+        heard[0][1] for *_, heard in upload
+    ]
+
+
+def test_one_fast_record_does_not_move_the_watermark_and_a_slow_producer_is_dated_by_its_neighbours():
+    watermarks, times_ms = Watermarks(0), T0 + np.array([0, 1, 360_000, 2, 3])
+    watermarks.advance(0, times_ms, times_ms, 0.0)
+    watermarks.note_lags({0: 100, 1: 0}, 0.0, {1: T0})
+    assert watermarks.current(0.0, 0).time_ms == T0 + 2
+    stamps_ms = T0 + np.array([-360_000, -360_000, -360_000, -500])
+    is_known = np.array([False, False, True, False])
+    arrivals_ms = watermarks.arrivals(np.array([0, 1, 1, 1]), stamps_ms, is_known)
+    assert (arrivals_ms - T0).tolist() == [2, 0, -360_000, -500]
+
+
+def test_shards_resume_each_from_its_own_place():
+    def committed(shards, offsets):
+        return {each.partition: offset for each, offset in shards.commits("topic", offsets).items()}
+
+    old = {0: OffsetAndMetadata(5, ""), 1: OffsetAndMetadata(7, "")}
+    first, second = (Shards(np.arange(2) == rank, old) for rank in range(2))
+    assert first.first_offsets() == second.first_offsets() == {0: 5, 1: 7}
+    places = committed(first, {0: 10, 1: 30}) | committed(second, {0: 20, 1: 25})
+    both = Shards(np.ones(2, bool), places)
+    assert both.first_offsets() == {0: 10, 1: 25}
+    assert both.is_ours(np.array([0, 1]), np.array([0, 0]), np.array([15, 15])).tolist() == [True, False]
+    assert committed(both, {0: 15, 1: 26}) == {0: (15, "15 30"), 1: (26, "20 26")}
+    assert Shards(np.arange(3) == 2, places).first_offsets() == {0: 10, 1: 25, 2: 0}  # a partition was added
 
 
 @given(
@@ -112,7 +214,7 @@ def test_a_backlog_gives_the_same_scans_however_its_partitions_are_fetched(drawn
         count = random.randint(1, 30)
         fetch = items(unread[partition][:count], partition, fetched_s=now_s - 1)
         del unread[partition][:count]
-        watermarks.note_lags({p: len(rest) for p, rest in unread.items()}, now_s)
+        watermarks.note_lags({p: len(rest) for p, rest in unread.items()}, now_s, {})
         watermarks.advance(partition, fetch.time_ms, fetch.arrival_ms, now_s)
         merger.buffer.add(fetch)
         scans += merger.release(watermarks.current(now_s, other_bytes))
@@ -126,7 +228,7 @@ def test_a_backlog_gives_the_same_scans_however_its_partitions_are_fetched(drawn
 
 def test_an_offline_partition_or_a_full_memory_does_not_stop_the_rest():
     watermarks = Watermarks(MERGE_MS)
-    watermarks.note_lags({0: 0, 1: None}, 0.0)
+    watermarks.note_lags({0: 0, 1: None}, 0.0, {})
     assert watermarks.current(0.0, 0).time_ms < T0 < watermarks.current(0.0, 300 * MIB).time_ms
-    watermarks.note_lags({0: 0, 1: None}, 11.0)
+    watermarks.note_lags({0: 0, 1: None}, 11.0, {})
     assert watermarks.current(11.0, 0).time_ms > T0

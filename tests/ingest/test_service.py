@@ -1,9 +1,13 @@
 """Ingest as a process: backlogs, crashes, outages, tokens and the allow-list."""
 
+import hmac
 import json
+import re
 import signal
 import subprocess
 from collections import defaultdict
+from copy import copy
+from dataclasses import replace
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
@@ -13,7 +17,7 @@ from infra.services import Kafka
 from tests.ingest.support import T0, Ingest, create_topic, messages, produce, publisher
 from tests.support import read_topic, require, skip_if_unavailable
 
-TOKEN = "0123456789abcdef"
+TOKEN = "0123456789/AbCdEf+="
 
 
 def report(receiver, after_ms, *tags):
@@ -93,6 +97,31 @@ def test_held_readings_survive_a_crash_and_a_standby_takes_over(cli, settings):
     assert committed(settings) == 5
 
 
+def test_two_processes_share_http_mqtt_and_merging_and_give_the_same_scans_as_one(cli, settings, mosquitto):
+    create_topic(settings, settings.reports_topic, 4)
+    pair = Ingest(cli, settings, "--processes", 2, "--mqtt", mosquitto.url, "--merge-ms", 50)
+    for said in ("Subscribed to $share/", "for 2 of its 4 shards"):
+        pair.child.wait_until(lambda: pair.child.output().count(said) >= 2, said)  # noqa: B023
+    each = [copy(pair), copy(pair)]
+    each[0].url, each[1].url = re.findall(r"alone, on (\S+)", pair.child.output())
+    tags = [f"tag-{number}" for number in range(20)]
+    reports = [report(name, 1000 * s + 20 * n, *tags[n:]) for s in range(30) for n, name in enumerate("abcd")]
+    produce(settings, settings.reports_topic, [*reports, b"broken"])
+    with publisher(mosquitto) as publish:
+        publish([("radiofix/reports/e", report("e", 0, f"mqtt-{number}")) for number in range(10)])
+    assert pair.post("/v1/reports", report("e", 0, "http"))[0] == 200
+    readings = 30 * (20 + 19 + 18 + 17) + 11
+    pair.child.wait_until(lambda: sum(it.metric("readings_total") for it in each) == readings)
+    assert all(it.metric("readings_total") > 500 for it in each)
+    assert [it.metric("messages_total", source="mqtt:reports") for it in each] == [5, 5]
+    assert pair.child.stop() == 0
+    assert len(messages(settings, settings.rejects_topic)) == 1
+
+    alone = replace(settings, group=f"{settings.group}-alone", scans_topic=f"{settings.group}.alone")
+    Ingest(cli, alone, "--merge-ms", 50).drain(readings)
+    assert scans_by_device(settings) == scans_by_device(alone)
+
+
 def test_mqtt_across_restarts_of_the_broker_and_of_ingest(cli, settings, mosquitto):
     def publish(second, **options):
         with publisher(mosquitto) as send:
@@ -117,7 +146,7 @@ def test_mqtt_across_restarts_of_the_broker_and_of_ingest(cli, settings, mosquit
     assert scans_by_device(settings) == {"p": [(1, ""), (2, ""), (3, "")]}
 
 
-def test_mqtt_over_tls_with_a_password_that_no_log_shows(cli, settings, tmp_path):
+def test_mqtt_over_tls_with_a_client_certificate_and_a_password_that_no_log_shows(cli, settings, tmp_path):
     cert, key, passwords = (tmp_path / name for name in ("cert.pem", "key.pem", "passwords"))
     request = [
         "req",
@@ -135,11 +164,16 @@ def test_mqtt_over_tls_with_a_password_that_no_log_shows(cli, settings, tmp_path
     )
     require("mosquitto")
     subprocess.run([require("mosquitto_passwd"), "-b", "-c", passwords, "user", "right-secret"], check=True)
+    lines = [f"certfile {cert}", f"keyfile {key}", f"cafile {cert}", f"password_file {passwords}"]
     with (
         skip_if_unavailable(),
-        Mosquitto(f"certfile {cert}", f"keyfile {key}", f"password_file {passwords}") as broker,
+        Mosquitto(*lines, "require_certificate true") as broker,
     ):
         flags = ("--mqtt", f"mqtts://user:wrong-secret@127.0.0.1:{broker.port}", "--mqtt-ca", cert)
+        anonymous = Ingest(cli, settings, *flags)
+        anonymous.child.wait_for("--mqtt-cert")
+        anonymous.child.stop()
+        flags += ("--mqtt-cert", cert, "--mqtt-key", key)
         refused = cli.run("ingest", "--port", 0, *flags, settings=settings, check=False)
         assert refused.returncode == 1 and "Check the user and password" in refused.stderr
         ingest = Ingest(cli, settings, *flags, env={"RADIOFIX_MQTT_PASSWORD": "right-secret"})
@@ -166,9 +200,16 @@ def test_nothing_is_acknowledged_or_lost_while_kafka_is_down(cli, new_settings, 
 
 
 def test_tokens_and_the_allow_list(cli, settings, tmp_path):
-    allow = tmp_path / "allow.txt"
-    allow.write_text("AA-BB-CC-DD-EE-FF\n")
-    ingest = Ingest(cli, settings, "--allow", allow, env={"RADIOFIX_WRITE_TOKEN": TOKEN})
+    site, allow = tmp_path / "site.toml", tmp_path / "assets.csv"
+    site.write_text('version = 1\ndevices_file = "assets.csv"\n')
+    allow.write_text("id,name\nAA-BB-CC-DD-EE-FF,pump\n")
+    ingest = Ingest(
+        cli,
+        settings,
+        "--allow",
+        site,
+        env={"RADIOFIX_INGEST_TOKEN": TOKEN, "RADIOFIX_MERAKI_VALIDATOR": "c0ffee"},
+    )
     bearer, stranger = {"Authorization": f"Bearer {TOKEN}"}, {"device": "stranger", "rssi": {}}
     assert ingest.post("/v1/scans", stranger)[0] == 401
     assert ingest.post("/token/wrong/v1/scans", stranger)[0] == 401
@@ -177,14 +218,24 @@ def test_tokens_and_the_allow_list(cli, settings, tmp_path):
         {"accepted": 0, "ignored": 1, "rejected": []},
     )
     passive = {"d": "a", "t": T0, "s": {"wifi": {"aabbccddeeff": -70, "stranger": -70}}}
-    assert ingest.post(f"/token/{TOKEN}/passive", passive)[1]["success"]
+    assert ingest.post(f"/token/{TOKEN.lower()}/passive", passive)[1]["success"]
     assert "stranger" not in str(messages(settings, settings.reports_topic))
     produce(settings, settings.reports_topic, [report("b", 1000, "stranger", "aabbccddeeff")])
     ingest.until("scans_total", 2)
     assert list(scans_by_device(settings)) == ["aa:bb:cc:dd:ee:ff"]
     assert ingest.metric("dropped_total", reason="not_allowed") == 3
 
-    allow.write_text("stranger\n")
+    ping = b'{"topic": "ping", "events": []}'
+    signed = {"X-Mist-Signature-v2": hmac.new(TOKEN.encode(), ping, "sha256").hexdigest()}
+    assert [ingest.post("/v1/mist", body, **signed)[0] for body in (ping, ping + b" ")] == [200, 401]
+    assert (ingest.post("/v1/mist", ping)[0], ingest.post("/v1/scans", ping, **signed)[0]) == (401, 401)
+    assert ingest.ask("/v1/meraki") == (200, "c0ffee")
+    posts = [{"version": "3.0", "secret": secret, "data": {}} for secret in (TOKEN, "wrong", "", None)]
+    assert [ingest.post("/v1/meraki", post)[0] for post in posts] == [200, 401, 401, 401]
+    assert ingest.post("/v1/scans", b'{"device": "stranger", "rssi": 7}', **bearer)[0] == 400
+    assert "stranger" not in str(messages(settings, settings.rejects_topic))
+
+    allow.write_text("id,name\nstranger,a visitor's badge\n")
     ingest.child.wait_until(
         lambda: ingest.post("/v1/scans", stranger, **bearer)[1]["accepted"], "the new list"
     )
@@ -195,6 +246,7 @@ def test_tokens_and_the_allow_list(cli, settings, tmp_path):
     ("flags", "message"),
     [
         (["--host", "127.1"], "needs a token"),  # loopback, though the guard cannot tell
+        (["--write-token", TOKEN], "Set RADIOFIX_INGEST_TOKEN"),
         (["--rekey", "same", "--merged-topic", "same"], "its own output"),
         (["--rekey", "misspelt"], "no topic misspelt"),
         (["--mqtt", "http://127.0.0.1"], "must be mqtt://"),

@@ -3,17 +3,23 @@
 import gzip
 import json
 import re
+import select
+import socket
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
+from benchmarks.gateways import CLOUDS, MAKES, Packet
 from infra.mosquitto import Mosquitto
+from radiofix.service.clock import now_ms
 from radiofix.signals.wire import ScanDecoder
 from tests.doctor.test_doctor import findings
-from tests.ingest.support import T0, Ingest, as_bytes, create_topic, messages, produce, publisher
+from tests.ingest.platform import framed, registry_server
+from tests.ingest.support import T0, Ingest, as_bytes, create_topic, messages, produce, publisher, readings_of
 from tests.support import Cli, read_topic, skip_if_unavailable
 
 AP = "aa:bb:cc:dd:ee:ff"
@@ -36,8 +42,14 @@ def ingest(new_settings, tmp_path_factory):
     settings, cli = new_settings(), Cli(tmp_path_factory.mktemp("ingest"))
     unkeyed = f"{settings.group}.unkeyed"
     create_topic(settings, unkeyed, 3)
-    with skip_if_unavailable(), Mosquitto() as mosquitto, publisher(mosquitto) as publish:
+    with (
+        skip_if_unavailable(),
+        Mosquitto() as mosquitto,
+        publisher(mosquitto) as publish,
+        registry_server() as registry,
+    ):
         try:
+            settings = replace(settings, schema_registry=registry.url)
             flags = ("--mqtt", mosquitto.url, "--rekey", unkeyed, "--merge-ms", 50, "--wait-ms", 50)
             running = Ingest(cli, settings, *flags).ready()
             running.publish = publish
@@ -191,11 +203,104 @@ def test_a_batch_is_answered_message_by_message_once_kafka_has_it(ingest):
 def test_http_limits_and_find3_answers(ingest):
     assert ingest.post("/v1/scans", [{}] * 10_001)[0] == 413
     assert ingest.post("/v1/scans", gzip.compress(b" " * (9 << 20)), **{"Content-Encoding": "gzip"})[0] == 413
+    assert ingest.post("/v1/scans", gzip.compress(b"[]")[:-4], **{"Content-Encoding": "gzip"})[0] == 400
+    assert ingest.post("/v1/minew", b"[" + b"1," * 2_000_000 + b"1]")[0] == 413
     assert ingest.post("/v1/scans", b"")[0] == 400
     assert ingest.post("/v1/scan", {})[0] == 404
     assert ingest.post("/v1/scans", {"device": "d", "rssi": {}}, Origin="http://example.test")[0] == 403
     assert ingest.post("/data", {"d": "d", "s": {}}) == (200, {"success": True, "message": "inserted data"})
     assert ingest.post("/data", {"s": {}}) == (400, {"success": False, "message": "`device` is empty"})
+
+
+def test_every_make_of_gateway_at_once_each_reading_with_its_own_time(ingest):
+    start_ms, receivers = now_ms() // 1000 * 1000 - 2000, [f"02:00:5e:10:00:0{n}" for n in range(3)]
+    sent = {}
+    for number, (make, spell) in enumerate(MAKES.items()):
+        tag = f"20:22:00:11:22:{number:02}"
+        heard = [Packet(name, tag, -60 - n, start_ms + 1000 * n) for n, name in enumerate(receivers)]
+        groups = [heard] if make in CLOUDS else [[each] for each in heard]
+        sent[tag] = make, heard, [post for group in groups for post in spell(group)]
+    for *_, posts in sent.values():
+        if posts[0].address.startswith("/"):
+            assert {ingest.post(*post)[0] for post in posts} == {200}
+        else:
+            ingest.publish(posts)
+
+    def all_found():
+        found = readings_of(ingest.settings)
+        return all(len(found[tag]) == 3 for tag in sent) and found
+
+    found = ingest.child.wait_until(all_found, "every reading")
+    for tag, (make, heard, _) in sent.items():
+        levels = {receiver: round(level) for _, receiver, level in found[tag]}
+        assert levels == {each.receiver: each.rssi for each in heard}, make
+        if make not in ("espresense", "openmqttgateway"):  # which send no time
+            assert [ms for ms, *_ in found[tag]] == [each.time_ms for each in heard]
+
+
+def test_personal_fields_reach_no_topic_even_in_a_broken_or_misdirected_message(ingest):
+    person = {"userId": "someone-private", "ipv4": "192.0.2.77", "ssid": "someone-private"}
+    seen = {"clientMac": "0200000000f1", "latestRecord": {"nearestApMac": AP, "nearestApRssi": -60}} | person
+    body = as_bytes({"version": "3.0", "secret": "someone-private", "data": {"observations": [seen, person]}})
+    before = ingest.metric("rejects_total")
+    posts = [("/v1/meraki", body), ("/v1/meraki", body[:-9]), ("/v1/reports", body), ("/v1/minew", body)]
+    posts.append(("/v1/reports", {"receiver": AP, "device": "flat", "rssi": -60} | person))
+    assert [ingest.post(*each)[0] for each in posts] == [207, 400, 400, 400, 200]
+    assert ingest.metric("rejects_total") == before + 4
+    assert "02:00:00:00:00:f1" in as_the_worker_sees(ingest, "flat")
+    for topic in (ingest.settings.scans_topic, ingest.settings.reports_topic, ingest.settings.rejects_topic):
+        values = b"".join(record.value() for record in read_topic(ingest.settings, topic))
+        assert b"someone-private" not in values and b"192.0.2.77" not in values
+
+
+def test_an_odometer_and_moving_pass_through(ingest):
+    scan = {"time": T0, "rssi": {AP: -60}, "odometer": [13.2, -4.5], "moving": False}
+    for way in (ways := ("http scans", "mqtt scans", "kafka rekey")):
+        send(ingest, way, [(WAYS[way][1], as_bytes(scan | {"device": way}))])
+    for way in ways:
+        as_the_worker_sees(ingest, way)
+        assert messages(ingest.settings, ingest.settings.scans_topic, way) == [scan | {"device": way}]
+
+
+def test_avro_reports_are_merged_and_avro_scans_rekeyed_as_json(ingest):
+    before = ingest.metric("rejects_total")
+    report = framed(2, {"receiver": AP, "rssi": {"avro-tag": -70}, "place": {"floor": "2"}})
+    send(ingest, "kafka reports", [("reports", each) for each in (framed(99, b"\x02a"), report)])
+    send(ingest, "kafka rekey", [("unkeyed", framed(1, {"device": "avro", "rssi": {AP: -61}, "time": T0}))])
+    assert as_the_worker_sees(ingest, "avro")["avro"] == [(T0, {AP: -61})]
+    assert as_the_worker_sees(ingest, "avro-tag")["avro-tag"][0][1] == {AP: -70}
+    assert ingest.metric("rejects_total") == before + 1
+
+
+def test_a_producers_slow_clock_costs_no_reading(ingest):
+    def report(receiver, **fields):
+        return {"receiver": receiver, "rssi": {"shared": -60}, **fields}
+
+    send(ingest, "http reports", [("/v1/reports", report("right"))])
+    as_the_worker_sees(ingest, "shared")
+    slow = {"timestamp": (sent_ms := now_ms()) - 360_000}
+    records = [(report("dated", time=sent_ms), slow), (report("undated"), slow)]
+    produce(ingest.settings, ingest.settings.reports_topic, records)
+    ingest.child.wait_until(lambda: len(readings_of(ingest.settings)["shared"]) == 3)
+    assert all(
+        ms > sent_ms - 10_000 for ms, name, _ in readings_of(ingest.settings)["shared"] if name != "right"
+    )
+
+
+def test_uploads_that_never_finish_share_a_limit_and_shut_nobody_out(ingest):
+    process, stalled = psutil.Process(ingest.child.pid), []
+    before = process.memory_info().rss
+    head = b"POST /v1/scans HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 8000000\r\n\r\n"
+    try:
+        for _ in range(40):
+            stalled.append(socket.create_connection(("127.0.0.1", int(ingest.url.rpartition(":")[2])), 60))
+            stalled[-1].sendall(head + b" " * 7_000_000)
+        assert ingest.post("/v1/scans", {"device": "punctual", "rssi": {}})[0] == 200
+        assert process.memory_info().rss - before < 150 << 20
+        assert select.select(stalled, [], [], 60)[0][0].recv(12) == b"HTTP/1.1 408"
+    finally:
+        for each in stalled:
+            each.close()
 
 
 def test_the_manuals_requests(ingest):

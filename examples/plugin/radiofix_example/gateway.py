@@ -2,7 +2,7 @@
 
 import msgspec
 
-from radiofix.ingest.formats.format import Format, parse
+from radiofix.ingest.formats.format import Format, Message, Reading, parse
 
 
 class Post(msgspec.Struct):
@@ -10,9 +10,9 @@ class Post(msgspec.Struct):
     seen: list[tuple[str, float]]
 
 
-def convert(body: bytes, topic: str) -> list[bytes]:
-    post = parse(body, Post)
-    return [msgspec.json.encode({"receiver": post.gateway, "rssi": dict(post.seen)})]
+def convert(message: Message) -> list[Reading]:
+    post = parse(message.body, Post)
+    return [Reading(post.gateway, tag, rssi) for tag, rssi in post.seen]
 
 
-FORMAT = Format("example", "reports", convert, http_path="/v1/example", mqtt_topic="example/#")
+FORMAT = Format("example", convert, http_path="/v1/example", mqtt_topic="example/#")

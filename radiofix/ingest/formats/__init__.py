@@ -3,10 +3,22 @@
 from importlib.metadata import entry_points
 
 from radiofix.errors import RadiofixError
-from radiofix.ingest.formats import espresense, find3, native
+from radiofix.ingest.formats import (
+    espresense,
+    find3,
+    ingics,
+    meraki,
+    minew,
+    mist,
+    native,
+    openmqttgateway,
+    raddec,
+    ruuvi,
+)
 from radiofix.ingest.formats.format import Format
 
-FORMATS = (native.SCANS, native.REPORTS, find3.DATA, find3.PASSIVE, espresense.DEVICES)
+_VENDORS = (espresense, ingics, meraki, minew, mist, openmqttgateway, raddec, ruuvi)
+FORMATS = (native.SCANS, native.REPORTS, find3.DATA, find3.PASSIVE, *(each.FORMAT for each in _VENDORS))
 
 
 def load_formats() -> dict[str, Format]:

@@ -1,22 +1,48 @@
 """ESPresense nodes: one reading a message, on `espresense/devices/<device>/<receiver>`, with no time."""
 
+import re
+from collections.abc import Iterator
+
 import msgspec
 
-from radiofix.ingest.formats.format import Format, parse
-from radiofix.signals.wire import Refusal
+from radiofix.ingest.formats.format import Format, Message, Reading, parse
+from radiofix.ingest.formats.tags import mac
+from radiofix.signals.wire import MAX_MESSAGE_BYTES, Refusal
+
+# These ids describe a kind of device: every AirTag is apple:findmy.
+_SHARED_IDS = ("apple:", "msft:", "smarttag:", "exp:", "name:", "md:", "sd:", "ad:")
+# The firmware writes these bare, which is not JSON, in fields such as `var`.
+_NOT_A_NUMBER = re.compile(rb'(?<!"rssi"):\s*-?(?:nan|inf|ovf)\b')
 
 
-class _Sighting(msgspec.Struct):
+class _Sighting(msgspec.Struct, gc=False):
     rssi: float | None
+    mac: str = ""
 
 
-def _convert(body: bytes, topic: str) -> list[bytes]:
-    if not body:
-        return []  # MQTT's way to clear a retained message
-    if "/" not in topic:
+def _convert(message: Message) -> Iterator[Reading]:
+    if not message.body:
+        return  # MQTT's way to clear a retained message
+    if "/" not in message.topic:
         raise Refusal("no_device", "the topic must end in <device>/<receiver>")
-    device, receiver = topic.split("/")[-2:]
-    return [msgspec.json.encode({"receiver": receiver, "rssi": {device: parse(body, _Sighting).rssi}})]
+    device, receiver = message.topic.split("/")[-2:]
+    if device.startswith("node:"):
+        return  # nodes hear each other
+    try:
+        seen = parse(message.body, _Sighting)
+    except Refusal:
+        seen = parse(_NOT_A_NUMBER.sub(b":null", message.body), _Sighting)
+    if device.startswith(_SHARED_IDS) and not seen.mac:
+        raise Refusal("no_device", "many devices share this id, and there is no `mac` to tell them apart")
+    if device == seen.mac or device.startswith(_SHARED_IDS):
+        device = mac(seen.mac)
+    yield Reading(receiver, device, seen.rssi)
 
 
-DEVICES = Format("espresense", "reports", _convert, mqtt_topic="espresense/devices/+/+")
+FORMAT = Format(
+    "espresense",
+    _convert,
+    mqtt_topic="espresense/devices/+/+",
+    most_bytes=MAX_MESSAGE_BYTES,
+    quote_rejects=True,
+)

@@ -3,15 +3,16 @@
 In /passive, `d` is the receiver.
 """
 
-from functools import partial
+from dataclasses import replace
 
 import msgspec
 
-from radiofix.ingest.formats.format import Format, Reply, parse
-from radiofix.signals.wire import Refusal
+from radiofix.ingest.formats.format import Format, Message, Reply, parse
+from radiofix.signals.wire import CLOCK_SLACK_MS, MAX_MESSAGE_BYTES, Refusal
 
 # FIND3 takes any sensor. A magnetometer's or a freezer's negative numbers are not levels.
 _RADIOS = ("wifi", "wi-fi", "wlan", "bluetooth", "ble", "bt", "beacon", "ibeacon", "eddystone")
+_LONGEST_LISTENING_MS = 120_000
 
 
 class _SensorData(msgspec.Struct):
@@ -20,8 +21,19 @@ class _SensorData(msgspec.Struct):
     t: str | int | float | None = None
 
 
-def _convert(sender: str, body: bytes, _topic: str) -> list[bytes]:
-    data = parse(body, _SensorData)
+def _scan(message: Message) -> list[bytes]:
+    return _encoded("device", parse(message.body, _SensorData))
+
+
+def _report(message: Message) -> list[bytes]:
+    data = parse(message.body, _SensorData)
+    # The passive scanner listens for 40 s and stamps the start. What it heard last is the newest.
+    if isinstance(data.t, int) and CLOCK_SLACK_MS < message.arrival_ms - data.t < _LONGEST_LISTENING_MS:
+        data.t = None
+    return _encoded("receiver", data)
+
+
+def _encoded(sender: str, data: _SensorData) -> list[bytes]:
     radios = [heard or {} for sensor, heard in data.s.items() if sensor.lower().startswith(_RADIOS)]
     if data.s and not radios:
         raise Refusal("bad_field", "`s` has no wifi or bluetooth sensor")
@@ -34,5 +46,7 @@ def _answer(ours: Reply) -> Reply:
     return {"success": "error" not in ours, "message": ours.get("error", "inserted data")}
 
 
-DATA = Format("find3", "scans", partial(_convert, "device"), http_path="/data", answer=_answer)
-PASSIVE = Format("find3_passive", "reports", partial(_convert, "receiver"), "/passive", answer=_answer)
+DATA = Format(
+    "find3", _scan, "scans", "/data", most_bytes=MAX_MESSAGE_BYTES, quote_rejects=True, answer=_answer
+)
+PASSIVE = replace(DATA, name="find3_passive", convert=_report, kind="reports", http_path="/passive")

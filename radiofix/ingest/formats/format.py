@@ -1,40 +1,85 @@
-"""What a format is."""
+"""What a format is: a function from a message to readings, and where such messages arrive."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from radiofix.signals.wire import MAX_MESSAGE_BYTES, Refusal
+from radiofix.signals.wire import Refusal, Reject
 
-Kind = Literal["scans", "reports"]
+MAX_BODY_BYTES = 8 << 20
+_MOST_BAD_ELEMENTS = 100
+
+# Devices' own scans, receivers' reports, or scans that the sender has merged from its receivers' reports.
+Kind = Literal["scans", "reports", "merged"]
 Reply = dict[str, Any]
+Time = float | str | None  # epoch seconds or milliseconds, ISO 8601, or None for the arrival
 T = TypeVar("T")
+
+
+class Reading(msgspec.Struct, gc=False):
+    """One receiver heard one device. Ingest checks each field, and takes nothing else from the message."""
+
+    receiver: str | float
+    device: str | float
+    rssi: float | None
+    time: Time = None
+    advertisement: str | None = None  # BLE data as hex, which may hold an iBeacon or Eddystone id
+    beacon: str = ""  # that id, where the sender has taken the advertisement apart
+
+
+@dataclass(slots=True)
+class Message:
+    """One HTTP request or MQTT message."""
+
+    body: bytes
+    topic: str = ""  # MQTT's
+    arrival_ms: int = 0
+    rejects: list[Reject] = field(default_factory=list)
+
+    def each(self, elements: Iterable[msgspec.Raw], shape: type[T]) -> Iterator[T]:
+        """The elements of a batch that have this shape. Each of the others becomes a reject."""
+        decode = _decoder(shape)
+        for index, element in enumerate(elements):
+            try:
+                yield decode(element)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+                self.refuse(index, "bad_field", str(error))
+
+    def refuse(self, index: int, reason: str, detail: str) -> None:
+        """Rejects one part of the message. Once so many are bad, the whole is not of this format."""
+        if len(self.rejects) >= _MOST_BAD_ELEMENTS:
+            raise Refusal(reason, f"{detail}, and over {_MOST_BAD_ELEMENTS} other parts are bad")
+        self.rejects.append(Reject(index, reason, detail))
 
 
 @dataclass(frozen=True)
 class Format:
-    """`convert` turns a body, and its MQTT topic or "", into our own messages, or raises Refusal.
+    """`convert` gives readings, or our own scans or reports as JSON. To reject it all, it raises Refusal."""
 
-    It need not check ids, times or levels: the intake does that for every format.
-    """
-
-    name: str  # the source, in metrics and rejects
-    kind: Kind
-    convert: Callable[[bytes, str], list[bytes]]
+    name: str  # in --mqtt-topic, metrics and rejects
+    convert: Callable[[Message], Iterable[Reading | bytes]]
+    kind: Kind = "reports"
     http_path: str = ""
-    mqtt_topic: str = ""
+    mqtt_topic: str = ""  # the filter that is subscribed to by default
+    most_bytes: int = MAX_BODY_BYTES
+    quote_rejects: bool = False  # whether the rejects topic may see a body
     answer: Callable[[Reply], Reply] = dict  # our HTTP answer, as this format's clients expect it
+    # For senders that set no Authorization header: whether these headers and body prove this token.
+    proves: Callable[[Mapping[str, str], bytes, str], bool] | None = None
+    validator: str = ""  # what a GET of the path answers
 
 
-def parse(body: bytes, shape: type[T]) -> T:
-    """One JSON message of another product's."""
-    if len(body) > MAX_MESSAGE_BYTES:
-        raise Refusal("too_large", f"the message is over {MAX_MESSAGE_BYTES} bytes")
+def parse(text: bytes | msgspec.Raw, shape: type[T]) -> T:
+    """JSON of this shape, or a Refusal that names the field and quotes no value."""
     try:
-        return msgspec.json.decode(body, type=shape, strict=False)
+        return _decoder(shape)(text)
     except msgspec.ValidationError as error:
         raise Refusal("bad_field", str(error)) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Refusal("not_json", str(error)) from None
+
+
+_decoder: Any = cache(lambda shape: msgspec.json.Decoder(shape, strict=False).decode)

@@ -6,13 +6,14 @@ from contextlib import suppress
 
 import msgspec
 
-from radiofix.ingest.formats.format import Format
+from radiofix.ingest.formats.flat import as_reading
+from radiofix.ingest.formats.format import Format, Message, Reading
 from radiofix.signals.wire import Refusal
 
 MAX_BATCH = 10_000
 
 
-def split(body: bytes, _topic: str) -> list[bytes]:
+def split(body: bytes) -> list[bytes]:
     body = body.removeprefix(BOM_UTF8).strip()
     messages = _elements(body) if body.startswith(b"[") else _lines(body)
     if len(messages) > MAX_BATCH:
@@ -39,5 +40,13 @@ def _lines(body: bytes) -> list[bytes]:
     return lines if any(line.startswith(b"{") and line.endswith(b"}") for line in lines) else [body]
 
 
-SCANS = Format("scans", "scans", split, http_path="/v1/scans", mqtt_topic="radiofix/scans/#")
-REPORTS = Format("reports", "reports", split, http_path="/v1/reports", mqtt_topic="radiofix/reports/#")
+def _scans(message: Message) -> list[bytes]:
+    return split(message.body)
+
+
+def _reports(message: Message) -> list[Reading | bytes]:
+    return list(map(as_reading, split(message.body)))
+
+
+SCANS = Format("scans", _scans, "scans", "/v1/scans", "radiofix/scans/#", quote_rejects=True)
+REPORTS = Format("reports", _reports, "reports", "/v1/reports", "radiofix/reports/#", quote_rejects=True)

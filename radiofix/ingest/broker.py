@@ -1,0 +1,108 @@
+"""The MQTT broker: its address and login, and which format is published on which topics."""
+
+import re
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
+
+from mqtt5 import QoS, RetainHandling, TopicFilter
+
+from radiofix.errors import RadiofixError
+from radiofix.ingest.formats.format import Format
+
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_SHARED = re.compile(r"\A(\$share/[^/]+|\$queue)/")  # the broker leaves this out of the topics it delivers
+
+
+@dataclass(frozen=True)
+class Broker:
+    """See `radiofix ingest --help`."""
+
+    url: str = field(repr=False)  # mqtt://user@host:port, or mqtts://
+    client_id: str
+    password: str = field(default="", repr=False)
+    ca: str = ""
+    cert: str = ""
+    key: str = ""
+    share: str = ""  # the clients that give one name here split the messages between them
+    topics: Mapping[str, str] = field(default_factory=dict)  # filters by format, in place of the usual ones
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int
+    user: str | None
+    password: bytes | None = field(repr=False)
+    tls: ssl.SSLContext | None
+
+
+def endpoint(broker: Broker) -> Endpoint:
+    try:
+        url = urlsplit(broker.url if "://" in broker.url else f"mqtt://{broker.url}")
+        host, port = url.hostname, url.port or _PORTS[url.scheme]
+    except (ValueError, KeyError):
+        host = None
+    if not host or url.scheme not in _PORTS or url.path.strip("/"):
+        raise RadiofixError("--mqtt must be mqtt://[user@]host[:port], or mqtts:// for TLS.")
+    if broker.password and not url.username:
+        raise RadiofixError("An MQTT password is given, so name its user, as in mqtt://user@host.")
+    if url.scheme != "mqtts" and (broker.ca or broker.cert or broker.key):
+        raise RadiofixError("MQTT certificates are given, so the address must start with mqtts://.")
+    password = (broker.password or unquote(url.password or "")).encode() or None
+    tls = _tls(broker) if url.scheme == "mqtts" else None
+    return Endpoint(host, port, unquote(url.username or "") or None, password, tls)
+
+
+def _tls(broker: Broker) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=broker.ca or None)
+        if broker.cert or broker.key:
+            context.load_cert_chain(broker.cert, broker.key or None, password=str)
+    except OSError as error:
+        files = ", ".join(filter(None, (broker.ca, broker.cert, broker.key)))
+        remedy = "--mqtt-cert needs its key, unencrypted, in the same file or in --mqtt-key"
+        raise RadiofixError(f"Cannot load MQTT's PEM files ({files}): {error}. {remedy}.") from None
+    return context
+
+
+class Subscriptions:
+    """Where filters overlap, one that the user chose wins over a format's usual one."""
+
+    def __init__(self, formats: Mapping[str, Format], broker: Broker) -> None:
+        if unknown := broker.topics.keys() - formats.keys():
+            raise RadiofixError(f"There is no format {min(unknown)!r}. The formats are {', '.join(formats)}.")
+        chosen = [(topic, formats[name]) for name, topic in broker.topics.items() if topic]
+        taken = {_SHARED.sub("", topic) for topic, _ in chosen}
+        usual = [(each.mqtt_topic, each) for name, each in formats.items() if name not in broker.topics]
+        pairs = chosen + [(topic, each) for topic, each in usual if topic and topic not in taken]
+        if not pairs or len(taken) < len(chosen):
+            raise RadiofixError("--mqtt-topic must leave at least one format, each with a filter of its own.")
+        plain = [_SHARED.sub("", topic) for topic, _ in pairs]
+        self.filters = [_filter(topic, broker.share) for topic, _ in pairs]
+        # A session that still had these from an earlier run would get each shared message twice.
+        self.superseded = [it for it, each in zip(plain, self.filters, strict=True) if each.pattern != it]
+        self._formats = [each for _, each in pairs]
+        self._match = re.compile("|".join(map(_as_regex, plain)), re.DOTALL).fullmatch
+
+    def format_of(self, topic: str) -> Format | None:
+        found = self._match(topic)
+        return self._formats[found.lastindex - 1] if found and found.lastindex else None
+
+
+def _filter(topic: str, share: str) -> TopicFilter:
+    pattern = f"$share/{share}/{topic}" if share and not _SHARED.match(topic) else topic
+    try:
+        # A retained reading is of unknown age, and would put a long-gone tag on the map.
+        never = RetainHandling.SEND_NEVER
+        return TopicFilter(
+            pattern, max_qos=QoS.AT_LEAST_ONCE, retain_as_published=False, retain_handling=never
+        )
+    except ValueError:
+        raise RadiofixError(f"{pattern!r} is not an MQTT topic filter.") from None
+
+
+def _as_regex(topic_filter: str) -> str:
+    levels = "/".join("[^/]*" if level == "+" else re.escape(level) for level in topic_filter.split("/"))
+    return "(" + levels.replace(r"/\#", "(?:/.*)?").replace(r"\#", ".*") + ")"

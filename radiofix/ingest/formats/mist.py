@@ -1,0 +1,90 @@
+"""Juniper Mist's raw-data webhooks: `{"topic", "events"}`, each event one AP's reading of one device."""
+
+import hmac
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from radiofix.ingest.formats.format import Format, Message, Reading, Time, parse
+from radiofix.ingest.formats.tags import ibeacon, mac, service_data
+from radiofix.signals.wire import Refusal
+
+
+class _Post(msgspec.Struct):
+    topic: str
+    events: list[msgspec.Raw] = []
+
+
+class _Service(msgspec.Struct, gc=False):
+    service_uuid: str | None = None
+    service_data: str | None = None
+
+
+class _BleEvent(msgspec.Struct, gc=False):
+    mac: str
+    device_id: str  # the AP: a UUID that ends in its MAC
+    rssi: float | None
+    beam: int | None = None
+    timestamp: Time = None
+    ibeacon_uuid: str | None = None
+    ibeacon_major: int | None = None
+    ibeacon_minor: int | None = None
+    service_packets: list[_Service] | None = None
+
+
+class _WifiPacket(msgspec.Struct, gc=False):
+    rssi: float | None = None
+
+
+class _WifiEvent(msgspec.Struct, gc=False):
+    ap_id: str
+    client_id: str
+    packets: list[_WifiPacket] | None = None
+    timestamp: Time = None
+
+
+def _convert(message: Message) -> Iterator[Reading]:
+    post = parse(message.body, _Post)
+    if post.topic in ("asset-raw-rssi", "discovered-raw-rssi", "filtered-asset-rssi"):
+        yield from _strongest_beams(message.each(post.events, _BleEvent))
+    elif post.topic in ("wifi-conn-raw", "wifi-unconn-raw"):
+        for event in message.each(post.events, _WifiEvent):
+            for packet in event.packets or ():
+                yield Reading(_ap(event.ap_id), mac(event.client_id), packet.rssi, event.timestamp)
+    elif post.topic != "ping":
+        raise Refusal("bad_field", "`topic` is not one with levels, such as asset-raw-rssi or wifi-conn-raw")
+
+
+def _strongest_beams(events: Iterator[_BleEvent]) -> list[Reading]:
+    """An AP reports a packet once for each antenna that heard it. A beam that repeats is the next packet."""
+    readings: list[Reading] = []
+    packets: dict[tuple[str, str, Time], tuple[Reading, list[int | None]]] = {}
+    for event in events:
+        if event.rssi is None:
+            continue
+        key = event.mac, event.device_id, event.timestamp
+        if key in packets and event.beam not in packets[key][1] and len(packets[key][1]) < 16:
+            reading, beams = packets[key]
+            reading.rssi = max(event.rssi, reading.rssi or event.rssi)
+            beams.append(event.beam)
+            continue
+        data = "".join([service_data(it.service_uuid, it.service_data) for it in event.service_packets or ()])
+        beacon = ibeacon(event.ibeacon_uuid, event.ibeacon_major, event.ibeacon_minor)
+        readings.append(
+            Reading(_ap(event.device_id), mac(event.mac), event.rssi, event.timestamp, data, beacon)
+        )
+        packets[key] = readings[-1], [event.beam]
+    return readings
+
+
+def _ap(name: str) -> str:
+    return name[24:] if name.startswith("00000000-0000-0000-") else name
+
+
+def _is_signed(headers: Mapping[str, str], body: bytes, token: str) -> bool:
+    signature = headers.get("X-Mist-Signature-v2", "").lower()
+    expected = hmac.new(token.encode(), body, "sha256").hexdigest()
+    return signature.isascii() and hmac.compare_digest(signature, expected)
+
+
+FORMAT = Format("mist", _convert, http_path="/v1/mist", proves=_is_signed)

@@ -1,0 +1,41 @@
+"""The ids of BLE tags: a vendor's bare MAC, and iBeacon and Eddystone-UID ids."""
+
+import re
+from functools import lru_cache
+
+from radiofix.signals.ids import MAX_ID_BYTES, ap_id
+
+_IBEACON = re.compile(rb"\x1a\xff\x4c\x00\x02\x15(.{16})(..)(..)", re.DOTALL)
+_EDDYSTONE_UID = re.compile(rb"\x16\xaa\xfe\x00.(.{10})(.{6})", re.DOTALL)
+
+
+def mac(spelling: str) -> str:
+    """With colons, or twelve digits with no letter would be taken for a serial number."""
+    return _mac(spelling) if len(spelling) <= MAX_ID_BYTES else spelling
+
+
+_mac = lru_cache(1 << 16)(ap_id)
+
+
+def ibeacon(uuid: str | None, major: int | None, minor: int | None) -> str:
+    if not uuid or len(digits := uuid.replace("-", "").lower()) != 32:
+        return ""
+    dashed = f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+    return f"iBeacon:{dashed}-{major or 0}-{minor or 0}"
+
+
+def service_data(uuid: str | None, data: str | None) -> str:
+    """Eddystone's part of an advertisement, from a sender that gives it apart."""
+    return f"16aafe{data}" if "feaa" in (uuid or "").lower()[:8] else ""
+
+
+def beacon_in(advertisement: str | None) -> str:
+    """The beacon id in an advertisement, or ""."""
+    try:
+        data = bytes.fromhex(advertisement or "")
+    except ValueError:
+        return ""
+    if found := _IBEACON.search(data):
+        return ibeacon(found[1].hex(), int.from_bytes(found[2]), int.from_bytes(found[3]))
+    found = _EDDYSTONE_UID.search(data)
+    return f"eddy:{found[1].hex()}-{found[2].hex()}" if found else ""

@@ -1,0 +1,132 @@
+"""Turns the readings that a format found into our own messages, each reading with its own time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import TypeAlias
+
+import msgspec
+
+from radiofix.ingest.allow import AllowList
+from radiofix.ingest.formats.format import Message, Reading
+from radiofix.ingest.formats.tags import beacon_in
+from radiofix.ingest.recent import Recent
+from radiofix.signals.ids import MAX_ID_BYTES, ap_id, device_id, too_long
+from radiofix.signals.scans import LOUDEST_DBM, WEAKEST_DBM
+from radiofix.signals.wire import SECONDS_BELOW, Refusal, parse_time
+
+_MOST_IN_A_MESSAGE = 1_000  # with the longest ids, still one that Kafka takes
+_HOUR_MS = 3_600_000
+
+Levels: TypeAlias = dict[str, float]
+Checked: TypeAlias = tuple[str, str, float, int]  # receiver, device, dBm and epoch ms
+
+
+class ReadingChecker:
+    """Checks ids and times, and chooses between a tag's MAC and its beacon id."""
+
+    def __init__(self, by_beacon: bool) -> None:
+        self._by_beacon = by_beacon
+        self._beacons = Recent[str, str]()  # by MAC: only some of a tag's packets hold its beacon id
+
+    def check(
+        self, message: Message, readings: Sequence[tuple[int, Reading]], allowed: AllowList | None
+    ) -> tuple[list[Checked], int]:
+        """The heard readings of allowed devices, and the count of other devices' readings."""
+        checked: list[Checked] = []
+        ignored = 0
+        repeats: dict[tuple[str, str, int], int] = {}
+        for index, reading in readings:
+            try:
+                receiver, device = _id("receiver", reading.receiver), _id("device", reading.device)
+                time_ms = _time_ms(reading.time) or message.arrival_ms
+            except Refusal as refusal:
+                message.refuse(index, *refusal.args)
+                continue
+            if self._by_beacon if allowed is None else device not in allowed:
+                device = self._beacon(device, reading, allowed)
+            if not device:
+                ignored += 1
+            elif (rssi := reading.rssi) is not None and WEAKEST_DBM <= rssi < LOUDEST_DBM:
+                # Packets that a clock in whole seconds cannot tell apart stay apart, and in order.
+                key = receiver, device, time_ms
+                repeats[key] = later_ms = repeats.get(key, -1) + 1
+                checked.append((receiver, device, rssi, time_ms + later_ms))
+        return checked, ignored
+
+    def _beacon(self, mac: str, reading: Reading, allowed: AllowList | None) -> str:
+        """The tag's beacon id, or else its MAC, or "" for a tag that is allowed under neither."""
+        known = self._beacons.get(mac, "")
+        heard = reading.beacon or beacon_in(reading.advertisement)
+        if heard and (heard in allowed if allowed else heard[0] >= known[:1]):  # iBeacon before Eddystone
+            known = self._beacons[mac] = heard
+        if allowed is None:
+            return known or mac
+        return known if known and known in allowed else ""
+
+
+def as_reports(readings: Sequence[Checked]) -> Iterator[tuple[str, bytes]]:
+    """Receivers and their reports. A report names a device once, so its next reading is in the next one."""
+    posts: defaultdict[tuple[str, int], list[Checked]] = defaultdict(list)
+    for reading in readings:
+        posts[reading[0], reading[3] // _HOUR_MS].append(reading)  # a wild time moves no other reading
+    for (receiver, _), post in posts.items():
+        newest_ms = max([reading[3] for reading in post])
+        for first in range(0, len(post), _MOST_IN_A_MESSAGE):
+            reports: list[tuple[Levels, list[int]]] = []
+            places: dict[str, int] = {}
+            for _, device, rssi, time_ms in post[first : first + _MOST_IN_A_MESSAGE]:
+                places[device] = place = places.get(device, -1) + 1
+                if place == len(reports):
+                    reports.append(({}, []))
+                reports[place][0][device] = rssi
+                reports[place][1].append(newest_ms - time_ms)
+            for levels, ages_ms in reports:
+                report = _Report(receiver, levels, newest_ms, ages_ms if any(ages_ms) else None)
+                yield receiver, _encode(report)
+
+
+def as_scans(readings: Sequence[Checked]) -> Iterator[tuple[str, bytes]]:
+    """Devices and their scans, oldest first: one for each moment."""
+    scans: defaultdict[tuple[int, str], Levels] = defaultdict(dict)
+    for receiver, device, rssi, time_ms in readings:
+        if len(levels := scans[time_ms, device]) < _MOST_IN_A_MESSAGE:
+            levels[receiver] = rssi
+    for time_ms, device in sorted(scans):
+        yield device, _encode({"device": device, "rssi": scans[time_ms, device], "time": time_ms})
+
+
+class _Report(msgspec.Struct, gc=False, omit_defaults=True):
+    receiver: str
+    rssi: Levels
+    time: int
+    ages_ms: list[int] | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+@lru_cache(1 << 17)
+def _id(role: str, spelling: str | float) -> str:
+    name = ap_id(spelling) if role == "receiver" else device_id(spelling)
+    if not name:
+        raise Refusal(f"no_{role}", f"the `{role}` id of a reading, such as its `mac`, is missing or empty")
+    if too_long(name) or len(str(spelling)) > 2 * MAX_ID_BYTES:
+        raise Refusal("too_large", f"a `{role}` id is over {MAX_ID_BYTES} bytes")
+    return name
+
+
+def _time_ms(time: float | str | None) -> int:
+    """0 for none."""
+    number = _parsed(time[:64]) if isinstance(time, str) else time
+    if not (number and abs(number) < 1e15):
+        return 0
+    return round(1000 * number if number < SECONDS_BELOW else number)
+
+
+@lru_cache(1 << 12)
+def _parsed(text: str) -> float | None:
+    try:
+        return parse_time(text)
+    except Refusal:
+        raise Refusal("bad_field", "a `time`, `timestamp` or `ts` is neither a number nor ISO 8601") from None
