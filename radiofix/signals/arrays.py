@@ -8,6 +8,7 @@ Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]
 Float32s = NDArray[np.float32]
 Float64s = NDArray[np.float64]
+Complexes = NDArray[np.complex128]
 Texts = NDArray[np.object_]
 
 
