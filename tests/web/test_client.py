@@ -18,7 +18,7 @@ def test_imports_nothing_heavy():
 
 def test_scans_reach_kafka_and_bad_ones_are_named(settings, cli):
     port, token = free_port(), "w" * 16
-    ingest = cli.start("ingest", "--port", port, settings=settings, env={"RADIOFIX_WRITE_TOKEN": token})
+    ingest = cli.start("ingest", "--port", port, settings=settings, env={"RADIOFIX_INGEST_TOKEN": token})
     ingest.wait_for(f":{port}")
     scans = [Scan(f"phone-{number}", {"ap": np.float32(-60)}) for number in range(1500)]
     scans[1200].device = ""
