@@ -2,7 +2,9 @@
 
 import hashlib
 import io
+import shutil
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -14,11 +16,13 @@ import polars as pl
 import safetensors.numpy
 
 from radiofix.errors import RadiofixError
+from radiofix.files import replacing
 from radiofix.models.estimator import Expected, Learned
 from radiofix.models.kinds import estimator_type, installed_kinds
 from radiofix.models.model import Model, centred, parse_options
 from radiofix.signals.arrays import offsets, row_of_each
 from radiofix.signals.geo import GeoFrame
+from radiofix.signals.ids import respelt_aps
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import Survey
 
@@ -50,12 +54,18 @@ def save_model(model: Model, folder: str | PathLike[str]) -> None:
     """Writes the folder, replacing a model that is there."""
     folder = Path(folder).expanduser()
     check_destination(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    # A full disk must not spoil the model that is there, so nothing is replaced until all is written.
-    for name, content in to_files(model).items():
-        (folder / f".{name}.new").write_bytes(content)
-    for name in FILES:
-        (folder / f".{name}.new").replace(folder / name)
+    files, made = to_files(model), not folder.exists()
+    try:
+        # Nothing is replaced until all is written, so a full disk cannot spoil the model that is there.
+        with ExitStack() as written:
+            for name, content in files.items():
+                stream = written.enter_context(replacing(folder / name))
+                stream.write(content)
+                stream.flush()
+    except BaseException:
+        if made:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def check_destination(folder: Path) -> None:
@@ -162,7 +172,7 @@ def _survey(table: pl.DataFrame, manifest: _Manifest) -> Survey:
         indptr=indptr,
         ap=numbers(table["ap"], manifest.aps),
         rssi_dbm=table["rssi"].to_numpy(writable=True),
-        aps=manifest.aps,
+        aps=respelt_aps(manifest.aps),
     )
     xy = per_scan.select("x", "y").to_numpy(order="c", writable=True)
     return Survey(scans, xy, numbers(per_scan["floor"], manifest.floors), manifest.floors, manifest.frame)

@@ -19,7 +19,6 @@ from radiofix.models.estimator import (
     Training,
     WindowOptions,
 )
-from radiofix.models.levels import SILENT_DBM as SILENT_DBM
 from radiofix.models.levels import sorensen_similarity, strength
 from radiofix.models.validation import calibrate, groups, regularity, steady_share
 from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, row_of_each

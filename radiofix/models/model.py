@@ -16,7 +16,7 @@ from radiofix.models.outside import Edge, edge_of
 from radiofix.signals.arrays import Float64s
 from radiofix.signals.geo import GeoFrame
 from radiofix.signals.survey import Survey
-from radiofix.signals.windows import Windows, WindowSpec
+from radiofix.signals.windows import SLOWEST_ROUND_MS, Windows, WindowSpec
 
 _WINDOWS_AT_ONCE = 4096
 _FAR_M = 2000.0
@@ -66,9 +66,11 @@ class Model:
     def frame(self) -> GeoFrame | None:
         return self.survey.frame
 
-    @property
+    @cached_property
     def window(self) -> WindowSpec:
-        return self.estimator.window
+        """It stretches to hold a round of slow receivers, unless the user has set its span."""
+        chosen = getattr(self.options, "window_seconds", None) is not None and not self.rough
+        return replace(self.estimator.window, round_ms=0 if chosen else SLOWEST_ROUND_MS)
 
     @cached_property
     def _edge(self) -> Edge:

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from radiofix.models.levels import SILENT_DBM as SILENT_DBM
-from radiofix.models.levels import strength as strength
+from radiofix.models.levels import SILENT_DBM, strength
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s, offsets, row_of_each
 from radiofix.signals.survey import FLOORS_APART_M, Survey, apart
 
@@ -157,18 +156,9 @@ class Reception:
         """(a,) the place where each AP is strongest."""
         return self.strength.argmax(axis=0)
 
-    telling, holding = reliability, with_values
-
-    @property
-    def fringe(self) -> float:
-        return self.faint
-
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(apart(self.floor, self.xy))
-
-
-fringe_of, TELLING_DB = faint_strength, RELIABLE_DB
 
 
 def _split(both: csr_array) -> tuple[csr_array, csr_array]:

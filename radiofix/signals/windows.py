@@ -12,6 +12,8 @@ from radiofix.signals.survey import Survey
 
 MOST_SCANS = 256
 _DB_PER_NAT = np.float32(10 / np.log(10))
+SLOWEST_ROUND_MS = 70_000  # OpenMQTTGateway scans every 65 s, the slowest of the common receivers
+_FEW_READINGS = 4  # a scan with more is no mere piece of a round
 _SLOW_SCAN_MS = 5_000
 _SHORTEST_SPAN_MS = 2_000
 _LONGEST_SPAN_MS = 12_000
@@ -22,17 +24,31 @@ _LABEL_JITTER_M = 0.5
 
 @dataclass(frozen=True)
 class WindowSpec:
-    """A window holds at most `scans` scans, none more than `span_ms` older than its newest."""
+    """A window holds at most `scans` scans, none more than `span_ms` older than its newest.
+
+    Receivers that report more slowly than that would be in it one at a time. So it also goes back, by up to
+    `round_ms`, for as long as no AP comes twice: it always holds one round, at the pace that they have.
+    """
 
     scans: int
     span_ms: int
     whole_readings: int = MAX_READINGS + 1  # a scan with this many known APs needs no older one
+    round_ms: int = 0
 
     def overridden(self, scans: int | None, seconds: float | None) -> "WindowSpec":
         """With a user's choices. A bound that they leave open is widened so as not to undo the other."""
         if seconds is not None:
             return WindowSpec(scans or MOST_SCANS, round(seconds * 1000))
         return self if scans is None else WindowSpec(scans, max(self.span_ms, scans * _SLOW_SCAN_MS))
+
+    def starts(self, time_ms: Int64s, indptr: Int64s, ap: Int32s, fresh: Bools) -> Int64s:
+        """The first scan of the window that ends at each scan. It never moves back."""
+        fresh = fresh | (np.diff(indptr) >= self.whole_readings)
+        starts = window_starts(time_ms, fresh, self.scans, self.span_ms)
+        if self.round_ms <= self.span_ms:
+            return starts
+        earliest = window_starts(time_ms, fresh, self.scans, self.round_ms)
+        return np.minimum(starts, np.maximum(earliest, _round_starts(indptr, ap)))
 
 
 class Means(NamedTuple):
@@ -101,12 +117,7 @@ class Windows:
         """The window ending at each scan. None reaches past a `fresh` (n,) scan; times rise in between."""
         known = scans.keeping(scans.ap < ap_count)
         return cls(
-            start=window_starts(
-                scans.time_ms,
-                fresh | (np.diff(known.indptr) >= spec.whole_readings),
-                spec.scans,
-                spec.span_ms,
-            ),
+            start=spec.starts(scans.time_ms, known.indptr, known.ap, fresh),
             stop=np.arange(1, len(scans) + 1),
             time_ms=scans.time_ms,
             heading_deg=scans.heading_deg,
@@ -181,6 +192,23 @@ def spaced_rows(windows: Windows) -> Int64s:
             taken.append(row)
             limit = starts[row]
     return np.sort(taken)
+
+
+@njit()
+def _round_starts(indptr: Int64s, ap: Int32s) -> Int64s:
+    """Where the run of small scans begins in which no AP is heard twice."""
+    starts = np.empty(len(indptr) - 1, np.int64)
+    last_heard = np.full(ap.max() + 1 if len(ap) else 0, -1)
+    start = 0
+    for scan in range(len(starts)):
+        if 0 < indptr[scan + 1] - indptr[scan] <= _FEW_READINGS:
+            for reading in range(indptr[scan], indptr[scan + 1]):
+                start = max(start, last_heard[ap[reading]] + 1)
+                last_heard[ap[reading]] = scan
+        else:
+            start = scan + 1
+        starts[scan] = min(start, scan)
+    return starts
 
 
 @njit()

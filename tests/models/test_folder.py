@@ -1,4 +1,5 @@
 import json
+import resource
 import shutil
 import sys
 from dataclasses import replace
@@ -62,6 +63,21 @@ def test_without_torch_the_error_says_what_to_do(small_survey, monkeypatch):
 def test_a_device_is_checked_whatever_the_model(small_survey):
     with pytest.raises(radiofix.RadiofixError, match="cpu, cuda or cuda:N"):
         radiofix.train(long_table(small_survey), model="knn", device="gpu")
+
+
+def test_a_full_disk_leaves_the_old_model_or_no_folder(folder, small_walks, tmp_path):
+    model = radiofix.train(long_table(small_walks), model="knn")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, limits[1]))
+    try:
+        for out in (folder, tmp_path / "new"):
+            with pytest.raises(radiofix.RadiofixError, match=r"survey\.parquet"):
+                radiofix.save(model, out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert list(tmp_path.iterdir()) == [folder]
 
 
 @pytest.mark.parametrize("name", ["model.json", "weights.safetensors", "survey.parquet"])

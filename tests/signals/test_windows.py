@@ -63,6 +63,19 @@ def test_window_means_agree_with_a_plain_loop(rows, most, span_ms):
     assert windows.unknown[windows.stop - 1].tolist() == [sum(ap >= 4 for ap in row[2]) for row in rows]
 
 
+@pytest.mark.parametrize(("period_ms", "scans"), [(600, 21), (12_000, 6), (60_000, 6), (240_000, 2)])
+def test_a_window_holds_one_round_of_receivers_that_report_slowly(period_ms, scans):
+    rows = [("tag", turn * period_ms // 6, {turn % 6: -70}) for turn in range(40)]
+    windows = device_windows(scans_of(rows), 6, WindowSpec(256, 2_000, round_ms=70_000))
+    assert set((windows.stop - windows.start)[25:]) == {scans}
+
+
+def test_whole_and_empty_scans_make_no_round():
+    heard = [{0: -70}, dict.fromkeys(range(1, 6), -70), {0: -70}, {}, {1: -70}]
+    rows = [("phone", 10_000 * turn, each) for turn, each in enumerate(heard)]
+    assert means_of(device_windows(scans_of(rows), 6, WindowSpec(256, 2_000, round_ms=70_000))) == heard
+
+
 def test_a_survey_window_spans_neither_a_jump_nor_scans_without_time():
     rows = [("a", 100 * number, {0: -50 - 10 * number}) for number in range(4)]
     spec = WindowSpec(9, 9000)
