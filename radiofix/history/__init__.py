@@ -1,0 +1,1 @@
+"""The past, in Delta Lake tables: recording it, keeping it in order, and asking it."""

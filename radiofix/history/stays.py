@@ -1,0 +1,126 @@
+"""Moves as workers send them, and the stays that they add up to."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Annotated
+
+import msgspec
+import polars as pl
+from msgspec import Meta
+
+from radiofix.history.layouts import DAY_MS, MOVES, STAYS
+
+_Metres = Annotated[float, Meta(ge=-1e9, le=1e9)]
+_Degrees = Annotated[float, Meta(ge=-360, le=360)]
+
+
+class Move(msgspec.Struct, gc=False):
+    """The engine's message, within the limits of the table's columns."""
+
+    device: str
+    time: Annotated[int, Meta(ge=0, le=2**53)]
+    x: _Metres
+    y: _Metres
+    floor: str
+    accuracy: Annotated[float, Meta(ge=0, le=1e6)]
+    ttl_ms: Annotated[int, Meta(ge=0, le=366 * DAY_MS)]
+    model: str = ""
+    zone: str | None = None
+    zones: tuple[str, ...] = ()
+    lat: _Degrees | None = None
+    lon: _Degrees | None = None
+    type: str | None = None
+    lost: bool = False
+
+
+def moves_frame(moves: list[Move]) -> pl.DataFrame:
+    return pl.DataFrame(
+        pl.Series(name, list(map(attrgetter(name), moves)), pl.Float64 if kind.is_decimal() else kind)
+        for name, kind in MOVES.columns.items()
+    ).cast(MOVES.columns)
+
+
+@dataclass(slots=True)
+class _Presence:
+    """A device's last move, and when each of its open stays began. The zone None is the floor itself."""
+
+    time: int
+    lost: bool
+    ttl_ms: int = 0
+    floor: str = ""
+    type: str | None = None
+    since: dict[str | None, int] = field(default_factory=dict)
+
+
+class Stays:
+    """Follows each device from move to move. The stays table holds all that is needed to go on."""
+
+    def __init__(self, stored: pl.DataFrame) -> None:
+        """`stored` has the open stays, and the floor stays that ended lately."""
+        self._ended: list[tuple[str, str | None, str, str | None, int, int, None, None]] = []
+        ends = stored.drop_nulls("until").group_by("device").agg(pl.max("until"))
+        self._presences = {device: _Presence(until, lost=True) for device, until in ends.iter_rows()}
+        open_stays = stored.filter(pl.col("until").is_null())
+        for device, kind, floor, zone, since, _, seen, ttl_ms in open_stays.iter_rows():
+            if device not in self._presences or self._presences[device].lost:
+                self._presences[device] = _Presence(seen, False, ttl_ms, floor, kind)
+            self._presences[device].since[zone] = since
+
+    def follow(self, move: Move) -> bool:
+        """Takes a move in, unless it is no later than its device's last: workers repeat themselves."""
+        device, time = move.device, move.time
+        presence = self._presences.get(device)
+        if presence is None:
+            presence = self._presences[device] = _Presence(time, move.lost)
+        elif (time, move.lost) <= (presence.time, presence.lost):
+            return False
+        elif time - presence.time > presence.ttl_ms:  # no worker said that it was lost
+            self._end(device, presence, presence.time)
+        elif move.floor != presence.floor or move.type != presence.type:
+            self._end(device, presence, time)
+        presence.time, presence.lost, presence.ttl_ms = time, move.lost, move.ttl_ms
+        presence.floor, presence.type = move.floor, move.type
+        presence.since.setdefault(None, time)
+        if move.lost:
+            self._end(device, presence, time)
+        elif presence.since.keys() != (zones := {None, *move.zones}):
+            self._end(device, presence, time, presence.since.keys() - zones)
+            presence.since = dict.fromkeys(zones, time) | presence.since
+        return True
+
+    def end_stale(self, before_ms: int) -> bool:
+        """Ends the stays of devices that nobody has spoken for since then, and says if there were any."""
+        for device, presence in self._presences.items():
+            if not presence.lost and presence.time + presence.ttl_ms < before_ms:
+                presence.lost = True
+                self._end(device, presence, presence.time)
+        return bool(self._ended)
+
+    def forget(self, forgotten: Mapping[str, int]) -> bool:
+        """Drops the open stays that began before their device was forgotten, and says if there were any."""
+        gone = [
+            device
+            for device in forgotten.keys() & self._presences.keys()
+            if self._presences[device].since.get(None, 2**63) <= forgotten[device]
+        ]
+        for device in gone:
+            del self._presences[device]
+        return bool(gone)
+
+    def take_rows(self) -> pl.DataFrame:
+        """The stays that have ended since the last call, and all that are open."""
+        ended, self._ended = self._ended, []
+        still_open = (
+            (device, each.type, each.floor, zone, since, None, each.time, each.ttl_ms)
+            for device, each in self._presences.items()
+            for zone, since in each.since.items()
+        )
+        return pl.DataFrame([*ended, *still_open], STAYS.columns, orient="row")
+
+    def _end(
+        self, device: str, presence: _Presence, until: int, zones: Iterable[str | None] | None = None
+    ) -> None:
+        for zone in list(presence.since) if zones is None else zones:
+            since = presence.since.pop(zone)
+            self._ended.append((device, presence.type, presence.floor, zone, since, until, None, None))

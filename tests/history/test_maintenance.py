@@ -1,0 +1,89 @@
+import pytest
+
+from radiofix.history import maintenance
+from radiofix.history.layouts import DAY_MS, OPEN_HOUR
+from radiofix.history.maintenance import Maintenance, settle_keep_days
+from radiofix.history.queries import History, Selection
+from radiofix.history.ranges import Range
+from radiofix.history.tables import Tables
+from radiofix.service.clock import now_ms
+from tests.history.support import MINUTE, T0, contents, move, wandering, write
+
+
+@pytest.fixture
+def maintain(monkeypatch):
+    def run(path, minutes_later=0, keep_days=30):
+        monkeypatch.setattr(maintenance, "now_ms", lambda: now_ms() + minutes_later * MINUTE)
+        tables = Tables(str(path))
+        for table in (tables.moves, tables.stays):
+            table.refresh()
+        work = Maintenance(tables)
+        work.work(keep_days, budget_s=600)
+        assert work.unerased_files == 0
+        return tables
+
+    return run
+
+
+def test_merging_leaves_a_file_an_hour_and_the_same_rows(tmp_path, maintain, monkeypatch):
+    write(tmp_path, wandering(minutes=70), commits=16)
+    before = contents(tmp_path)
+    assert len(maintain(tmp_path).moves.between(T0, T0 + 50 * MINUTE)) == 1
+    monkeypatch.setattr(maintenance, "FILE_ROWS", 60)
+    tables = maintain(tmp_path, minutes_later=11)
+    assert contents(tmp_path) == before
+    assert [file.hour for file in tables.moves.files].count(T0) == 2
+    assert {file.level for file in tables.stays.files if file.hour != OPEN_HOUR} == {maintenance.FINAL_LEVEL}
+    assert maintain(tmp_path, minutes_later=11).moves.version == tables.moves.version
+
+
+def test_history_expires_after_the_days_last_given(tmp_path, maintain):
+    days = [move("a", -1440 * ago + step, "hall") for ago in (40, 20, 0) for step in (0, 1)]
+    write(tmp_path, days)
+    tables = maintain(tmp_path, keep_days=365)
+    assert [settle_keep_days(tables, given) for given in (None, 365, None)] == [30, 365, 365]
+    assert len(contents(tmp_path)[0]) == 6
+    maintain(tmp_path)
+    moves, stays = contents(tmp_path)
+    assert min(each["time"] for each in moves) == min(each["since"] for each in stays) == T0 - 20 * DAY_MS
+
+
+def test_a_forgotten_device_is_hidden_at_once_and_then_gone_from_every_byte(tmp_path, maintain):
+    secret, span = "0-nurse-Wq7", Range(T0, now_ms())  # it sorts first, so statistics would name it
+    others = wandering(minutes=100)
+    theirs = [each | {"device": secret} for each in others if each["device"] == "d1"]
+    write(tmp_path, [*others, *theirs, move(secret, 130.05, "hall")], commits=2)
+    history = History(str(tmp_path))
+    questions = [
+        lambda wanted: history.at(theirs[3]["time"], wanted),
+        lambda wanted: history.trail(span, wanted),
+        lambda wanted: history.stays(span, wanted),
+        lambda wanted: history.dwell(span, wanted, "zone"),
+        lambda wanted: history.heat(span, wanted, 1.0),
+    ]
+    assert all(len(ask(Selection([secret]))) for ask in questions)
+
+    Tables(str(tmp_path)).forget({secret: T0 + 130 * MINUTE})  # its clock is 3 s fast
+    assert not any(len(ask(Selection([secret]))) for ask in questions)
+    assert write(tmp_path, theirs)["forgotten"] == len(theirs)
+
+    def holders():
+        files = [path for path in tmp_path.rglob("*") if path.is_file()]
+        return {path.relative_to(tmp_path).parts[0] for path in files if secret.encode() in path.read_bytes()}
+
+    for minutes_later, expected in ((0, {"forgotten"}), (9 * 1440, set())):
+        tables = maintain(tmp_path, minutes_later)
+        assert holders() > expected
+        for table in (tables.moves, tables.stays, tables.forgotten):
+            table.vacuum(hours=0)
+        assert holders() == expected
+    assert len(contents(tmp_path)[0]) == len(others)
+
+
+def test_a_device_that_is_heard_after_it_was_forgotten_has_a_new_past(tmp_path, maintain):
+    write(tmp_path, [move("a", 0, "hall"), move("a", 1, "hall")])
+    Tables(str(tmp_path)).forget({"a": T0 + 2 * MINUTE})
+    write(tmp_path, [move("a", 3, "hall")])
+    maintain(tmp_path)
+    moves, stays = contents(tmp_path)
+    assert {each["time"] for each in moves} == {each["since"] for each in stays} == {T0 + 3 * MINUTE}
