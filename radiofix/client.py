@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from datetime import datetime
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
@@ -24,16 +25,42 @@ from radiofix.web.answers import (
     Register,
     Registered,
 )
+from radiofix.web.history_answers import Cell, Dwell, Dwells, Heat, Stay, Stays, Trail, TrailFix
 
-__all__ = ["ApiError", "Change", "Client", "Fix", "Occupancy", "Receipt", "Registered", "Rejected", "Scan"]
+__all__ = [
+    "ApiError",
+    "Cell",
+    "Change",
+    "Client",
+    "Dwell",
+    "Fix",
+    "Occupancy",
+    "Receipt",
+    "Registered",
+    "Rejected",
+    "Scan",
+    "Stay",
+    "TrailFix",
+]
 
 Answer = TypeVar("Answer")
+Time = datetime | float | str | None  # as in a scan: epoch seconds, milliseconds or ISO 8601, by default UTC
 Types = str | Sequence[str] | None  # one type in the register, several, or any
 
 _SCANS_PER_REQUEST = 1_000
 _QUERY_BYTES = 6_000  # servers and proxies refuse a request line of over 8 KiB
 _EVERY_DEVICE = 1 << 31
 _FEED_SILENCE_S = 90
+
+
+class _OfDevices(TypedDict, total=False):
+    device: str | Sequence[str]
+    type: Types
+
+
+class _InZones(_OfDevices, total=False):
+    floor: str
+    zone: str
 
 
 class Scan(msgspec.Struct, omit_defaults=True):
@@ -159,25 +186,32 @@ class Client:
                 first += count
         return total
 
-    def where(self, device: str) -> Fix | None:
-        """The fix of a device, given by any spelling of its id or by name."""
-        return next(iter(self.where_many([device])), None)
+    def where(self, device: str, *, at: Time = None) -> Fix | None:
+        """The fix of a device, given by any spelling of its id or by name: now, or `at` a time."""
+        return next(iter(self.where_many([device], at=at)), None)
 
-    def where_many(self, devices: Iterable[str]) -> list[Fix]:
+    def where_many(self, devices: Iterable[str], *, at: Time = None) -> list[Fix]:
         """The fixes of those that have one, in the order given."""
         queries = [""]
         for device in [devices] if isinstance(devices, str) else devices:
             if len(queries[-1]) > _QUERY_BYTES:
                 queries.append("")
             queries[-1] += f"&{urlencode({'device': device})}"
-        answers = (self._api.ask("GET", f"/v1/devices?{query[1:]}", Fixes) for query in queries if query)
+        paths = (f"/v1/devices?{_query(at=at)}{query}".replace("?&", "?") for query in queries if query)
+        answers = (self._api.ask("GET", path, Fixes) for path in paths)
         return [fix for answer in answers for fix in answer.fixes]
 
     def devices(
-        self, *, floor: str | None = None, zone: str | None = None, type: Types = None, silent: bool = False
+        self,
+        *,
+        floor: str | None = None,
+        zone: str | None = None,
+        type: Types = None,
+        silent: bool = False,
+        at: Time = None,
     ) -> list[Fix]:
         """Every live device, or those of a floor, zone or type. `silent` adds those no longer heard."""
-        return self._list(floor=floor, zone=zone, type=type, silent=silent, limit=_EVERY_DEVICE)
+        return self._list(floor=floor, zone=zone, type=type, silent=silent, at=at, limit=_EVERY_DEVICE)
 
     def near(
         self,
@@ -208,8 +242,36 @@ class Client:
     def occupancy(self, *, type: Types = None) -> Occupancy:
         return self._api.ask("GET", f"/v1/occupancy?{_query(type=type)}", Occupancy)
 
+    def trail(self, device: str, since: Time = None, until: Time = None) -> list[TrailFix]:
+        """A device's moves, smoothed. A range ends now and is a day long, unless given."""
+        path = f"/v1/devices/{quote(device, safe='')}/trail?{_query(since=since, until=until)}"
+        return self._api.ask("GET", path, Trail).fixes
+
+    def stays(self, since: Time = None, until: Time = None, **only: Unpack[_InZones]) -> list[Stay]:
+        """The stays in zones that overlap the range, oldest first."""
+        return self._api.ask("GET", f"/v1/stays?{_query(since=since, until=until, **only)}", Stays).stays
+
+    def dwell(
+        self, since: Time = None, until: Time = None, by: str = "zone", **only: Unpack[_InZones]
+    ) -> list[Dwell]:
+        """Time in each zone and its utilisation, `by` "zone", "type" or "device"."""
+        query = _query(since=since, until=until, by=by, **only)
+        return self._api.ask("GET", f"/v1/dwell?{query}", Dwells).dwell
+
+    def heat(
+        self,
+        floor: str,
+        since: Time = None,
+        until: Time = None,
+        cell_m: float = 1,
+        **only: Unpack[_OfDevices],
+    ) -> list[Cell]:
+        """Time in each cell of a floor."""
+        query = _query(floor=floor, since=since, until=until, cell=cell_m, **only)
+        return self._api.ask("GET", f"/v1/heat?{query}", Heat).cells
+
     def forget(self, device: str) -> bool:
-        """Deletes a device's fix and track, and says whether it had any. Needs the write token."""
+        """Deletes a device's fix, track and past, and says whether it had any. Needs the write token."""
         return self._api.ask("DELETE", f"/v1/devices/{quote(device, safe='')}", Forgotten).found
 
     def watch(
@@ -250,7 +312,9 @@ class Client:
 
 
 def _query(**parameters: Any) -> str:
-    return urlencode({name: value for name, value in parameters.items() if value is not None}, doseq=True)
+    given = {name: value for name, value in parameters.items() if value is not None}
+    times = {name: value.isoformat() for name, value in given.items() if isinstance(value, datetime)}
+    return urlencode(given | times, doseq=True)
 
 
 def _plain(value: Any) -> Any:

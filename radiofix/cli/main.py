@@ -21,6 +21,7 @@ COMMANDS = (
     "ingest",
     "serve",
     "where",
+    "history",
     "doctor",
     "adapt",
     "models",

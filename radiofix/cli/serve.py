@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from radiofix.cli.history import history_option
 from radiofix.cli.options import site_option, with_settings
 from radiofix.settings import Settings, variable
 
@@ -19,6 +20,7 @@ def _token(name: str, meaning: str) -> Callable[[Any], Any]:
 
 @click.command()
 @site_option
+@history_option("Also answer for the past, from what `radiofix record` writes")
 @click.option("--host", default="127.0.0.1", help="Address to listen on. Any but loopback needs a token.")
 @click.option("--port", type=_PORT, default=8080, help="Port of the API and the map; 0 picks a free one.")
 @click.option("--metrics-port", type=_PORT, help="Also serve occupancy and API metrics for Prometheus.")

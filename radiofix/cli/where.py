@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from radiofix.cli.history import history_option
 from radiofix.cli.options import site_option, with_settings
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
@@ -15,9 +16,18 @@ from radiofix.settings import Settings
 @click.command()
 @click.argument("devices", metavar="DEVICE...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print each fix as a line of JSON.")
+@click.option("--at", metavar="TIME", help="Where it was then: epoch seconds, milliseconds or ISO 8601.")
+@history_option("For --at, what `radiofix record` writes")
 @site_option
 @with_settings("redis")
-def where(devices: tuple[str, ...], as_json: bool, site_file: Path | None, settings: Settings) -> None:
+def where(
+    devices: tuple[str, ...],
+    as_json: bool,
+    at: str | None,
+    history: str | None,
+    site_file: Path | None,
+    settings: Settings,
+) -> None:
     """Say where a device is.
 
     DEVICE is an id in any spelling, or a name from the site file. Exits with 1 if a device has no fix.
@@ -36,17 +46,31 @@ def where(devices: tuple[str, ...], as_json: bool, site_file: Path | None, setti
     gc.freeze()
     gc.enable()
     ids = [names.device(spelling) for spelling in devices]
-    with open_redis(settings) as client:
-        fixes = labelled_fixes(
-            stored_fixes(ask_for_fixes(client, Keys(settings.redis_prefix), ids)), ids, names
-        )
+    if at is None:
+        with open_redis(settings) as client:
+            stored = stored_fixes(ask_for_fixes(client, Keys(settings.redis_prefix), ids))
+        fixes = labelled_fixes(stored, ids, names)
+    else:
+        past = _fixes_at(at, history, ids)
+        fixes = [names.label(device, past[device]) if device in past else None for device in ids]
     for fix in filter(None, fixes):
         click.echo(fix.decode() if as_json else _in_words(json.loads(fix)))
     if missing := [device for device, fix in zip(ids, fixes, strict=True) if not fix]:
         advice = "" if site_file else " To ask by name, give --site."
         registered = all(device in names.by_device for device in missing)
         cause = "registered, but never heard" if registered else "not heard lately"
+        cause = cause if at is None else "none is recorded for that time"
         raise click.ClickException(f"No fix for {', '.join(missing)}: {cause}.{advice}")
+
+
+def _fixes_at(at: str, history: str | None, devices: list[str]) -> dict[str, bytes]:
+    if not history:
+        raise click.UsageError("--at needs --history PATH.")
+    from radiofix.history.formats import stored_fixes
+    from radiofix.history.queries import Selection, open_history
+    from radiofix.history.ranges import parse_at
+
+    return stored_fixes(open_history(history).at(parse_at(at), Selection(devices)))
 
 
 def _in_words(fix: dict[str, Any]) -> str:

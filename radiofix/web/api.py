@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -41,6 +42,9 @@ from radiofix.web.queries import Scope
 from radiofix.web.search import search
 from radiofix.web.view import View
 
+if TYPE_CHECKING:
+    from radiofix.web.history import HistoryApi
+
 log = logging.getLogger(__name__)
 
 MOST_STREAMS = 1_000  # feeds, and lists too long for one write
@@ -57,16 +61,20 @@ class Api:
         self._closing = asyncio.Event()
         self._streams = 0
         self._forgot_s = 0.0
+        self.history: HistoryApi | None = None
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/v1/devices", self.devices),
+            web.get("/v1/devices/{device:(?s:.+)}/trail", partial(self._past, "trail")),
             web.get("/v1/devices/{device:(?s:.+)}", self.device),
             web.delete("/v1/devices/{device:(?s:.+)}", self.forget),
             web.get("/v1/occupancy", self.occupancy),
             web.get("/v1/register", self.register),
             web.get("/v1/feed", self.feed, allow_head=False),
             web.get("/v1/aps", self.aps),
+            web.get("/v1/history", partial(self._past, "recorded")),
+            *(web.get(f"/v1/{name}", partial(self._past, name)) for name in ("stays", "dwell", "heat")),
             web.get("/map/truth", self.truth),
         ]
 
@@ -77,7 +85,9 @@ class Api:
     async def close_feeds(self, _: web.Application) -> None:
         self._closing.set()
 
-    async def device(self, request: web.Request) -> web.Response:
+    async def device(self, request: web.Request) -> web.StreamResponse:
+        if "at" in request.query:
+            return await self._past("device_at", request)
         scope = self.scope(request)
         scope.query(request, Query)
         device = scope.device(request.match_info["device"])
@@ -88,6 +98,8 @@ class Api:
         raise refusal(web.HTTPNotFound, "That device has no fix: it has not been heard lately.")
 
     async def devices(self, request: web.Request) -> web.StreamResponse:
+        if "at" in request.query:
+            return await self._past("devices_at", request)
         scope = self.scope(request)
         query = scope.query(request, ListQuery)
         if query.device and request.query.keys() <= {"device"}:
@@ -134,6 +146,8 @@ class Api:
         self._forgot_s = time.monotonic()  # an older fix of it may still be on its way through the feed
         had = "which had a fix or a track" if found else "of which nothing was stored"
         log.warning("Forgot a device, %s, as %s asked. Reference %s.", had, request.remote, reference)
+        if self.history:
+            await self.history.forget(device)
         return json_answer(Forgotten(device, found, reference))
 
     async def occupancy(self, request: web.Request) -> web.Response:
@@ -172,6 +186,12 @@ class Api:
         async with self._redis() as client:
             truth = None if self.scope(request).permitted else await client.get(self._keys.truth)
         return json_answer(truth or b"[]")
+
+    async def _past(self, question: str, request: web.Request) -> web.StreamResponse:
+        if self.history is None:
+            status = web.HTTPNotFound if question == "recorded" else web.HTTPBadRequest
+            raise refusal(status, "This server has no history. Start it with --history PATH.")
+        return await self.history.answer(question, request)
 
     async def _list(
         self, request: web.Request, name: bytes, total: int, parts: Iterator[list[bytes]]

@@ -12,12 +12,24 @@ from radiofix.web.answers import (
     Fix,
     Fixes,
     Forgotten,
-    ListQuery,
     Occupancy,
     Problem,
     Register,
     RegisterQuery,
     TypeQuery,
+)
+from radiofix.web.history_answers import (
+    AtQuery,
+    DwellQuery,
+    Dwells,
+    Heat,
+    HeatQuery,
+    ListAtQuery,
+    Recorded,
+    Stays,
+    StaysQuery,
+    Trail,
+    TrailQuery,
 )
 
 _PROBLEMS = {
@@ -26,7 +38,7 @@ _PROBLEMS = {
     "403": "The token may only read, or the request came from another web page.",
     "404": "The device has no fix.",
     "409": "Several devices have that name.",
-    "503": "Redis cannot be read.",
+    "503": "Redis or the history cannot be read.",
 }
 _DEVICE = {
     "name": "device",
@@ -35,10 +47,17 @@ _DEVICE = {
     "description": "An id in any spelling, or a name from the register.",
     "schema": {"type": "string"},
 }
+_PAST = {
+    "/v1/devices/{device}/trail": ("trail", "One device's moves, smoothed.", Trail, TrailQuery),
+    "/v1/stays": ("stays", "Stays in zones that overlap a range, oldest first.", Stays, StaysQuery),
+    "/v1/dwell": ("dwell", "Time in each zone, and its utilisation.", Dwells, DwellQuery),
+    "/v1/heat": ("heat", "Time in each cell of a floor.", Heat, HeatQuery),
+}
+_PAST_ANSWERS = (Recorded, Trail, Stays, Dwells, Heat)
 
 
 def description() -> dict[str, Any]:
-    answers = (Fix, Fixes, Change, Occupancy, Register, Forgotten, list[Ailing], Problem)
+    answers = (Fix, Fixes, Change, Occupancy, Register, Forgotten, list[Ailing], Problem, *_PAST_ANSWERS)
     references, schemas = msgspec.json.schema_components(answers, ref_template="#/components/schemas/{name}")
     schema = dict(zip(answers, references, strict=True))
 
@@ -52,14 +71,23 @@ def description() -> dict[str, Any]:
             responses[status] = {"description": _PROBLEMS[status], "content": content}
         return {"operationId": name, "summary": summary, "parameters": parameters, "responses": responses}
 
+    past = {}
+    for path, (name, summary, answer, query) in _PAST.items():
+        parameters = [_DEVICE] * ("{device}" in path) + _parameters(query)
+        past[path] = {"get": operation(name, summary, answer, parameters, "400", "409")}
+        past[path]["get"]["responses"]["200"]["content"]["text/csv"] = {"schema": {"type": "string"}}
     listing = "Fixes by id, floor, zone, distance from a point, or part of a name."
     counts = "Devices per floor, zone and type."
     register = "Registered devices, those never heard among them."
     feed = "Server-sent events, each with a Change as its data. The stream ends if Redis is lost."
-    forgetting = "Deletes a device's fix and track. Needs the write token."
+    forgetting = "Deletes a device's fix, track and past. Needs the write token."
     return {
         "openapi": "3.1.0",
-        "info": {"title": "radiofix", "version": version("radiofix"), "summary": "Where devices are now."},
+        "info": {
+            "title": "radiofix",
+            "version": version("radiofix"),
+            "summary": "Where devices are, and were.",
+        },
         "security": [{"token": []}, {}],
         "components": {
             "schemas": schemas,
@@ -67,10 +95,12 @@ def description() -> dict[str, Any]:
         },
         "paths": {
             "/v1/devices": {
-                "get": operation("devices", listing, Fixes, _parameters(ListQuery), "400", "409")
+                "get": operation("devices", listing, Fixes, _parameters(ListAtQuery), "400", "409")
             },
             "/v1/devices/{device}": {
-                "get": operation("where", "One device's fix.", Fix, [_DEVICE], "400", "404", "409"),
+                "get": operation(
+                    "where", "One device's fix.", Fix, [_DEVICE, *_parameters(AtQuery)], "400", "404", "409"
+                ),
                 "delete": operation("forget", forgetting, Forgotten, [_DEVICE], "400", "409"),
             },
             "/v1/occupancy": {
@@ -80,6 +110,8 @@ def description() -> dict[str, Any]:
                 "get": operation("register", register, Register, _parameters(RegisterQuery), "400")
             },
             "/v1/feed": {"get": operation("feed", feed, Change, _parameters(FeedQuery), "400", "409")},
+            "/v1/history": {"get": operation("history", "The span that is recorded.", Recorded, [], "404")},
+            **past,
             "/v1/aps": {"get": operation("aps", "APs that are silent, shifted or new.", list[Ailing], [])},
         },
     }

@@ -30,6 +30,7 @@ class ServeOptions:
     port: int = 8080
     metrics_port: int | None = None
     access: Access = field(default_factory=Access)
+    history: str | None = None
 
 
 @asynccontextmanager
@@ -54,6 +55,10 @@ async def open_api(settings: Settings, site: Watched[Site], options: ServeOption
         client = await enter(open_redis_async(settings))
         mirror = Mirror(client, settings, view)
         api, metrics = Api(client, settings, mirror, access), ApiMetrics(mirror, site)
+        if options.history:
+            from radiofix.web.history import HistoryApi  # deltalake and polars take a while to import
+
+            api.history = HistoryApi(options.history, api.scope)
         # /healthz is open to all, so it says nothing of where Redis is.
         probes = Probes(metrics.registry, lambda: ["Redis cannot be read."] if mirror.trouble else [])
         app.middlewares.append(metrics.timing)
