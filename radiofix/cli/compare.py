@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from radiofix.cli.options import TABLE, columns_option, say, seed_option
-from radiofix.cli.scores import errors_option, json_option, print_scores
-from radiofix.models.kinds import KINDS
+from radiofix.cli.options import TABLE, columns_option, say, seed_option, site_option
+from radiofix.cli.scores import errors_option, json_option, print_scores, site_for_output
+from radiofix.models.kinds import DEFAULT_KIND, KINDS
 from radiofix.progress import progress_bar
 
 
@@ -14,8 +14,9 @@ from radiofix.progress import progress_bar
 @click.argument("survey", type=TABLE)
 @click.argument("test", type=TABLE, required=False)
 @click.option(
-    "--model", "kinds", type=click.Choice(list(KINDS)), multiple=True, help="Only this. Repeatable."
+    "--model", "kinds", multiple=True, help=f"Only this, such as {DEFAULT_KIND}. Repeat for several."
 )
+@site_option
 @seed_option
 @json_option
 @errors_option
@@ -28,12 +29,11 @@ def compare(survey: Path, test: Path | None, as_json: bool, errors: Path | None,
     import polars as pl
 
     from radiofix.offline import api
-    from radiofix.tables.export import check_table_path, write_table
+    from radiofix.tables.export import write_table
 
-    if errors:
-        check_table_path(errors, filter(None, [survey, test]))
+    site = site_for_output(options.pop("site_file"), errors, survey, test)
     models = options.pop("kinds") or KINDS
-    results = api.compare(survey, test, models=models, say=say, progress=progress_bar, **options)
+    results = api.compare(survey, test, models=models, site=site, say=say, progress=progress_bar, **options)
     if errors:
         named = (each.errors.select(pl.lit(each.name).alias("model"), pl.all()) for each in results)
         write_table(pl.concat(named), errors)

@@ -1,10 +1,11 @@
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
-from radiofix.cli.options import EXISTING, TABLE, columns_option, say, track_option
-from radiofix.cli.scores import errors_option, json_option, print_scores
+from radiofix.cli.options import EXISTING, TABLE, columns_option, say, site_option, track_option
+from radiofix.cli.scores import errors_option, json_option, print_scores, site_for_output
 from radiofix.progress import progress_bar
 
 
@@ -19,39 +20,30 @@ from radiofix.progress import progress_bar
 @json_option
 @errors_option
 @track_option
+@site_option
 @columns_option
 def evaluate(
-    folder: Path,
-    test: Path,
-    report: Path | None,
-    as_json: bool,
-    errors: Path | None,
-    track: bool,
-    columns: dict[str, str],
+    folder: Path, test: Path, report: Path | None, as_json: bool, errors: Path | None, **options: Any
 ) -> None:
-    """Measure a model's errors on scans with known positions."""
+    """Measure a model's errors on scans with known positions.
+
+    With a site file, it also counts room hits, and draws the report on the floor plans.
+    """
     from radiofix.offline import api
-    from radiofix.offline.scoring import score_model
-    from radiofix.tables.export import check_table_path, write_table
+    from radiofix.tables.export import write_table
 
     if report and report.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("must end in .html", param_hint="--report")
-    if errors:
-        check_table_path(errors, [test, *folder.glob("*")])
+    site = site_for_output(options.pop("site_file"), errors, test, folder)
     model = api.load(folder)
-    truth = api.read_test(test, model.survey, columns, say)
-    result = score_model(model, truth, track=track, progress=progress_bar)
+    report = report or (None if as_json else Path(f"report-{model.id}.html"))
+    result = api.evaluate(model, test, site=site, report=report, say=say, progress=progress_bar, **options)
     if errors:
         write_table(result.errors, errors)
-    if report or not as_json:
-        from radiofix.offline.baselines import Baselines
-        from radiofix.offline.report import write_report
-
-        baseline = Baselines.of(model.survey, truth).plain(9)
-        report = report or Path(f"report-{model.id}.html")
-        write_report(report, model, test.name, result, baseline)
+    if report:
         say(f"Wrote the report to {report}")
     if as_json:
         click.echo(json.dumps({"model": model.id, **result.summary()}))
     else:
-        print_scores([result, baseline])
+        print_scores([result, result.baseline or result])
+        click.echo(result.verdict)

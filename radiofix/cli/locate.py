@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from radiofix.cli.options import EXISTING, TABLE, columns_option, say, site_option, track_option
+from radiofix.cli.scores import site_for_output
 from radiofix.progress import progress_bar
 
 
@@ -17,9 +18,9 @@ from radiofix.progress import progress_bar
 def locate(model: Path, scans: Path, out: Path, site_file: Path | None, **options: Any) -> None:
     """Locate recorded scans, exactly as the worker would."""
     from radiofix.offline import api
-    from radiofix.tables.export import check_table_path, write_table
+    from radiofix.tables.export import write_table
 
-    check_table_path(out, [scans, *model.glob("*")])
-    fixes = api.locate(model, scans, site=site_file, say=say, progress=progress_bar, **options)
+    site = site_for_output(site_file, out, scans, model)
+    fixes = api.locate(model, scans, site=site, say=say, progress=progress_bar, **options)
     write_table(fixes, out)
     click.echo(f"Wrote {len(fixes):,} rows to {out}; {fixes['x'].count():,} have a fix")

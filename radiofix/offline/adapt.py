@@ -8,10 +8,11 @@ import msgspec
 import numpy as np
 
 from radiofix.errors import RadiofixError
+from radiofix.files import write_whole
 from radiofix.models.estimator import Training
-from radiofix.models.folder import check_destination, save_model
+from radiofix.models.folder import save_model
 from radiofix.models.model import Model, fit_model
-from radiofix.offline.api import Folder, load, read_in_frame
+from radiofix.offline.api import Folder, check_model_out, load, read_beside
 from radiofix.offline.new_ids import read_new_ids
 from radiofix.progress import Progress, no_progress
 from radiofix.signals.scans import Scans
@@ -40,7 +41,7 @@ class Adaptation:
     def save(self, out: Folder) -> None:
         """Writes the model folder, with the report in it."""
         save_model(self.model, out)
-        Path(out, REPORT).write_bytes(msgspec.json.format(msgspec.json.encode(self.report)))
+        write_whole(Path(out, REPORT), msgspec.json.format(msgspec.json.encode(self.report)))
 
 
 def adapt(
@@ -65,7 +66,7 @@ def adapt(
     if scans is None and renamed is None and resurvey is None:
         raise RadiofixError("There is nothing to adapt from. Give scans, a table of new ids or a re-survey.")
     if out is not None:
-        check_out(model, out)
+        check_out(model, out, scans, renamed, resurvey)
     old = load(model)
     survey, report = old.survey, AdaptReport(old_model=old.id, new_model=old.id, changes=[])
     made_up = np.arange(len(survey)) >= len(survey) - old.synthetic
@@ -78,7 +79,7 @@ def adapt(
         if strangers := new_ids.keys() - set(old.aps):
             say(f"{len(strangers):,} of the table's old ids are not in the model, such as {min(strangers)!r}")
     if resurvey is not None:
-        fresh = read_in_frame(resurvey, survey, columns, say)
+        fresh = read_beside(resurvey, survey, columns=columns, say=say)
         merged = resurveyed(survey, fresh, old.seed)
         survey, made_up = merged.survey, np.concatenate([np.zeros(len(fresh), bool), made_up[merged.kept]])
         report.changes.extend(changes_in(merged.updated) if merged.updated else ())
@@ -119,8 +120,11 @@ def adapt(
     return adaptation
 
 
-def check_out(model: Model | Folder, out: Folder) -> None:
+def check_out(model: Model | Folder, out: Folder, *tables: Source) -> None:
     """Refuses, before any work is done, a folder that the new model cannot or should not go to."""
-    check_destination(Path(out))
-    if not isinstance(model, Model) and Path(model).resolve() == Path(out).resolve():
+    check_model_out(out, *tables)
+    if (
+        not isinstance(model, Model)
+        and len({Path(each).expanduser().resolve() for each in (model, out)}) == 1
+    ):
         raise RadiofixError(f"{out} is the model being adapted. Keep it to roll back to, and name another.")

@@ -4,6 +4,7 @@ A table is a path, or a polars or pandas frame. `columns` maps our column names 
 `say` is told what was understood, and `progress` wraps long loops.
 """
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,22 +13,26 @@ import numpy as np
 import polars as pl
 
 from radiofix.errors import RadiofixError
+from radiofix.files import check_output, write_whole
 from radiofix.models.estimator import Training
-from radiofix.models.folder import check_destination, load_model, save_model
+from radiofix.models.folder import FILES, check_destination, load_model, save_model
 from radiofix.models.kinds import DEFAULT_KIND, KINDS
-from radiofix.models.model import Model, fit_model, parse_options
+from radiofix.models.model import Kind, Model, fit_model, parse_options
 from radiofix.models.validation import folds
+from radiofix.offline.assessment import FLATTERING_SHARE, flattery_warning, survey_share, verdict
+from radiofix.offline.devices import as_tracks, estimated_places, true_places
 from radiofix.offline.locating import locate_scans
-from radiofix.offline.scoring import Evaluation, floors_compare, score_model
+from radiofix.offline.scoring import Evaluation, floors_compare, on_plans, one_unnamed_floor, score_model
 from radiofix.progress import Progress, no_progress
 from radiofix.signals.scans import Scans
 from radiofix.signals.survey import Survey
-from radiofix.site.site import read_site
+from radiofix.site.site import Site, read_site
 from radiofix.tables import Columns, Source, read_scans, read_survey
 from radiofix.tables.headers import listed
 from radiofix.tables.sheet import Say, say_nothing
 
 Folder = str | PathLike[str]
+SiteFile = str | Path | Site | None
 
 _TEST_FOLDS = 5  # `compare` holds out one of these
 
@@ -36,10 +41,10 @@ def train(
     survey: Source | list[Source] | None,
     out: Folder | None = None,
     *,
-    model: str = DEFAULT_KIND,
+    model: Kind = DEFAULT_KIND,
     seed: int = 0,
     device: str = "cpu",
-    site: str | Path | None = None,
+    site: SiteFile = None,
     columns: Columns | None = None,
     say: Say = say_nothing,
     progress: Progress = no_progress,
@@ -48,13 +53,14 @@ def train(
     """Fits a model to one or more survey tables, and saves it if `out` is given.
 
     With a `site` file that places APs, ground that no survey covers gets a rough map; `survey` may be None.
-    Other keywords are the model's options, such as `kernel` or `window`.
+    Its zones place a survey that names only rooms. Other keywords are
+    the model's options, such as `kernel` or `window`.
     """
     checked, training = parse_options(model, options), Training(seed, device, progress)
     if out is not None:
-        check_destination(Path(out).expanduser())
-    placed = read_site(site)
-    table = None if survey is None else read_survey(survey, columns=columns, say=say)
+        check_model_out(out, survey)
+    placed = _site(site)
+    table = None if survey is None else _read_survey(survey, placed, columns, say)
     if any(ap.xy for ap in placed.aps.values()):
         from radiofix.models.rough import fit_rough
 
@@ -83,7 +89,7 @@ def locate(
     scans: Source,
     *,
     track: bool = True,
-    site: str | Path | None = None,
+    site: SiteFile = None,
     columns: Columns | None = None,
     say: Say = say_nothing,
     progress: Progress = no_progress,
@@ -91,10 +97,13 @@ def locate(
     """One row per scan, in input order: scan, device, time, x, y, floor and accuracy, null with no fix."""
     model, table = load(model), read_scans(scans, columns=columns, say=say)
     _say_if_foreign(table.scans, model.survey, say)
-    located = locate_scans(model, table.scans, track=track, site=read_site(site), progress=progress)
+    tracks = (
+        as_tracks(table.scans, estimated_places(model, table.scans), columns, say) if track else table.scans
+    )
+    located = locate_scans(model, tracks, track=track, site=_site(site), progress=progress)
     if located.counts:
         say("No new fix from: " + ", ".join(f"{n:,} {why}" for why, n in located.counts.most_common()))
-    return located.fixes.insert_column(0, pl.Series("scan", table.scan))
+    return located.fixes.with_columns(_devices(table.scans)).insert_column(0, pl.Series("scan", table.scan))
 
 
 def evaluate(
@@ -102,13 +111,37 @@ def evaluate(
     test: Source,
     *,
     track: bool = True,
+    site: SiteFile = None,
+    report: str | Path | None = None,
     columns: Columns | None = None,
     say: Say = say_nothing,
     progress: Progress = no_progress,
 ) -> Evaluation:
-    """Locates a table of scans with known positions, and measures the errors."""
-    model = load(model)
-    return score_model(model, read_test(test, model.survey, columns, say), track=track, progress=progress)
+    """Locates a table of scans with known positions, measures the errors, and writes an HTML `report`."""
+    if report is not None:
+        check_output(report, [test])
+    model, placed = load(model), _site(site)
+    given = _read_test(test, model.survey, placed, columns, say)
+    truth = _tracked(given, columns, say) if track else given
+    result = score_model(model, truth, site=placed, track=track, progress=progress)
+    errors, share = result.errors.with_columns(_devices(given.scans)), survey_share(truth, model.survey)
+    result = replace(result, errors=errors, survey_share=share)
+    if share > FLATTERING_SHARE:
+        say(f"Warning: {flattery_warning(share)}")
+    if report is None:
+        return result
+
+    from radiofix.offline.baselines import Baselines
+    from radiofix.offline.report.page import report_page
+
+    survey, truth = on_plans(model.survey, placed), on_plans(truth, placed)
+    baseline = Baselines.of(survey, truth, placed.zones).plain(9)
+    guess_m = np.linalg.norm(truth.xy - survey.xy.mean(axis=0), axis=1).mean()
+    result = replace(result, baseline=baseline, verdict=verdict(result, baseline, guess_m))
+    name = Path(test).name if isinstance(test, str | PathLike) else "a test"
+    title = f"radiofix: {model.kind} model {model.id} on {name}"
+    write_whole(report, report_page(title, result, truth, survey, placed))
+    return result
 
 
 def compare(
@@ -117,6 +150,7 @@ def compare(
     *,
     models: Any = KINDS,
     seed: int = 0,
+    site: SiteFile = None,
     columns: Columns | None = None,
     say: Say = say_nothing,
     progress: Progress = no_progress,
@@ -131,7 +165,8 @@ def compare(
     models = [models] if isinstance(models, str | type) or hasattr(models, "fit") else list(models)
     regressors = [each for each in models if hasattr(each, "get_params")]
     options = {kind: parse_options(kind, {}) for kind in models if kind not in regressors}
-    known = read_survey(survey, columns=columns, say=say)
+    placed = _site(site)
+    known = _read_survey(survey, placed, columns, say)
     if test is None:
         held_out = folds(known, _TEST_FOLDS, seed) == 0
         if held_out.all():
@@ -139,30 +174,56 @@ def compare(
         known, truth = known.take(np.flatnonzero(~held_out)), known.take(np.flatnonzero(held_out))
         say(f"Held out {len(truth):,} scans, as whole points or walks")
     else:
-        truth = read_test(test, known, columns, say)
-    training, baselines = Training(seed, progress=progress), Baselines.of(known, truth)
-    fitted = (fit_model(known, kind, chosen, training) for kind, chosen in options.items())
-    results = [score_model(each, truth, progress=progress) for each in fitted]
+        truth = _read_test(test, known, placed, columns, say)
+    devices, truth = _devices(truth.scans), _tracked(truth, columns, say)
+    fitted = (
+        fit_model(known, kind, chosen, Training(seed, progress=progress)) for kind, chosen in options.items()
+    )
+    results = [score_model(each, truth, site=placed, progress=progress) for each in fitted]
+    baselines = Baselines.of(on_plans(known, placed), on_plans(truth, placed), placed.zones)
     results += map(baselines.regressor, regressors)
-    return results + [baselines.plain(k) for k in (1, 9)] + [baselines.weighted(k) for k in (3, 7, 15, 40)]
+    results += [baselines.plain(k) for k in (1, 9)] + [baselines.weighted(k) for k in (3, 7, 15, 40)]
+    return [replace(each, errors=each.errors.with_columns(devices)) for each in results]
 
 
-def read_in_frame(
-    table: Source, survey: Survey, columns: Columns | None, say: Say, test: bool = False
-) -> Survey:
-    """Scans with positions, in the survey's own metres."""
-    read = read_survey(table, frame=survey.frame, columns=columns, say=say, test=test)
+def check_model_out(out: Folder, *tables: Source | list[Source]) -> None:
+    """Refuses, before any work is done, a folder in which a model would overwrite an input or other files."""
+    inputs = [each for table in tables for each in (table if isinstance(table, list | tuple) else [table])]
+    for name in FILES:
+        check_output(Path(out, name), inputs)
+    check_destination(Path(out).expanduser())
+
+
+def read_beside(table: Source, survey: Survey, **how: Any) -> Survey:
+    """Scans with positions, in the survey's own metres and floor labels. `how` is for `read_survey`."""
+    read = read_survey(table, frame=survey.frame, floors=survey.floors, **how)
     if read.frame != survey.frame:
         raise RadiofixError("This table is in degrees and the survey was in metres. Use the same in both.")
     return read
 
 
-def read_test(test: Source, survey: Survey, columns: Columns | None, say: Say) -> Survey:
-    truth = read_in_frame(test, survey, columns, say, test=True)
+def _site(site: SiteFile) -> Site:
+    return site if isinstance(site, Site) else read_site(site)
+
+
+def _read_survey(tables: Source, site: Site, columns: Columns | None, say: Say) -> Survey:
+    return read_survey(tables, floors=site.floors, rooms=site.zones, columns=columns, say=say)
+
+
+def _read_test(test: Source, survey: Survey, site: Site, columns: Columns | None, say: Say) -> Survey:
+    truth = read_beside(test, survey, rooms=site.zones, columns=columns, say=say, test=True)
     _say_if_foreign(truth.scans, survey, say)
     if not floors_compare(survey, truth):
         say(f"Floors are not scored, as the test names none of the survey's: {listed(survey.floors)}")
-    return truth
+    return replace(truth, floors=survey.floors) if one_unnamed_floor(survey, truth) else truth
+
+
+def _tracked(test: Survey, columns: Columns | None, say: Say) -> Survey:
+    return replace(test, scans=as_tracks(test.scans, true_places(test), columns, say))
+
+
+def _devices(scans: Scans) -> pl.Series:
+    return pl.Series("device", scans.device.tolist(), pl.String).replace("", None)
 
 
 def _say_if_foreign(scans: Scans, survey: Survey, say: Say) -> None:

@@ -1,5 +1,6 @@
 """The textbook kNN methods that our models are measured against. They have no tracker and no error circle."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from radiofix.signals.arrays import Float64s, Int64s
 from radiofix.signals.scans import NO_TIME
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import Windows, device_windows, natural_window, spaced_rows, survey_windows
+from radiofix.site.site import Zone
 
 _DISTANCES_AT_ONCE = 1 << 23
 
@@ -28,15 +30,16 @@ class Baselines:
     fingerprints: Windows
     rows: Int64s  # of the survey, one per fingerprint
     queries: Windows  # one per test scan
+    zones: Sequence[Zone] = ()
 
     @classmethod
-    def of(cls, survey: Survey, test: Survey) -> "Baselines":
+    def of(cls, survey: Survey, test: Survey, zones: Sequence[Zone] = ()) -> "Baselines":
         spec, aps = natural_window(survey), survey.scans.aps
         windows = survey_windows(survey, spec)
         rows = spaced_rows(windows)
         scans = test.scans.numbered_from(aps)
         scans = replace(scans, time_ms=np.where(scans.alone, NO_TIME, scans.time_ms))
-        return cls(survey, test, windows.take(rows), rows, device_windows(scans, len(aps), spec))
+        return cls(survey, test, windows.take(rows), rows, device_windows(scans, len(aps), spec), zones)
 
     def plain(self, count: int) -> Evaluation:
         """The mean position and commonest floor of the nearest fingerprints, by Euclidean distance in dB."""
@@ -80,7 +83,7 @@ class Baselines:
         labels = pl.Series(self.survey.floors).gather(floor)
         fixes = pl.DataFrame({"x": xy[:, 0], "y": xy[:, 1], "floor": labels})
         fixes = fixes.select(pl.when(pl.Series(floor >= 0)).then(pl.all()), accuracy=pl.lit(None, pl.Float64))
-        return score(name, fixes, self.test, self.survey)
+        return score(name, fixes, self.test, self.survey, self.zones)
 
 
 def levels(windows: Windows) -> csr_array:

@@ -27,8 +27,8 @@ def filled(text: pl.Series) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(_BLANKS).fill_null(False), None)
 
 
-def numbers(column: Column) -> Float64s:
-    """NaN for an empty cell. The whole column decides between a decimal point and a decimal comma."""
+def numbers(column: Column, lenient: bool = False) -> Float64s:
+    """NaN for an empty cell and, if `lenient`, for text. The whole column decides the decimal mark."""
     if column.values.dtype.is_numeric():
         return column.values.cast(pl.Float64).to_numpy()
     text = trimmed(column)
@@ -39,7 +39,10 @@ def numbers(column: Column) -> Float64s:
     text = filled(text).str.replace(_UNIT_SUFFIX, "").str.replace("^'?[\u2212–]", "-")
     text = text.str.replace_all(r"^'|(\d)[\s'’](\d{3})", "$1$2").str.replace(r"(\d)[\s'’](\d{3})", "$1$2")
     as_point, as_comma = text.str.contains(_POINT_DECIMAL), text.str.contains(_COMMA_DECIMAL)
-    column.refuse(~(as_point | as_comma), "which is not a number.")
+    is_text = (~(as_point | as_comma) | ~text.str.contains(r"[0-9]")).fill_null(False)
+    if lenient and is_text.any():
+        return numbers(Column(column.sheet, text.set(is_text, None), column.rows))
+    column.refuse(is_text, "which is not a number.")
     if as_point.all() and as_comma.all() and not column.sheet.decimal_comma:
         column.refuse(
             text.str.contains(",", literal=True),

@@ -13,6 +13,7 @@ import polars as pl
 from radiofix.errors import RadiofixError
 from radiofix.tables.headers import is_known, unique_headers
 from radiofix.tables.json_lines import read_json
+from radiofix.tables.quoting import well_quoted
 from radiofix.tables.sheet import OVERFLOW, Content, Hints, Sheet, open_text
 
 _SEPARATORS = ",;\t| "
@@ -94,12 +95,13 @@ def _csv(name: str, content: Content, hints: Hints) -> Sheet:
         separator = " "
     above = found[separator][1]
     headers = unique_headers(split(top[above], separator))
+    regular = well_quoted(name, content, separator)
     cells = pl.scan_csv(
-        content,
+        regular,
         has_header=False,
         separator=separator,
         skip_lines=above + 1,
-        eol_char="\r" if top[above].endswith("\r") else "\n",
+        eol_char="\r" if top[above].endswith("\r") and regular is content else "\n",
         schema=dict.fromkeys([*headers, OVERFLOW], pl.String),
         missing_columns="insert",
         extra_columns="ignore",
@@ -141,7 +143,7 @@ def _workbook(name: str, content: Content, hints: Hints) -> Sheet:
             )
         cells = load(title, skip_rows=above + 1, schema_sample_rows=None).to_polars()
     except fastexcel.FastExcelError as error:
-        raise RadiofixError(f"{name} is not a readable workbook: {str(error).splitlines()[0]}") from None
+        raise RadiofixError(f"{name} is no workbook, or has a password. Save it again as .xlsx.") from error
     cells = cells.rename(dict(zip(cells.columns, headers, strict=False)))
     return Sheet(name, cells.lazy(), lambda row: f"sheet {title!r}, row {above + row + 2}", spreadsheet=True)
 

@@ -20,6 +20,8 @@ _NAMES = {
         "timestamp datetime",
         "ts epoch unixtime unixtimestamp epochtime millis t recordedat createdat elapsed elapsedtime",
         "scantime eventtime",
+        "firstseen",
+        "lastseen",
     ),
     "date": ("date",),
     "rssi": ("rssi", "rss signalstrength signallevel dbm", "signal", "level strength power"),
@@ -30,8 +32,30 @@ _NAMES = {
     "floor": ("floor", "floorid floorno floornumber floorname floorlevel storey story", "level"),
     "building": ("building", "buildingid buildingname bldg"),
     "heading": ("heading", "azimuth bearing compass"),
+    "odometer_east": ("odometereast", "odometerx odoeast odox"),
+    "odometer_north": ("odometernorth", "odometery odonorth odoy"),
+    "moving": ("moving", "ismoving"),
 }
-ROLES = tuple(_NAMES)
+ODOMETER = ("odometer_east", "odometer_north")
+# Where no column above gives a position: `true_x` or `CurrentLatitude`, and failing those a room.
+_QUALIFIERS = (
+    "true gt groundtruth real actual ref",
+    "position pos location loc coords",
+    "current best gps geo",
+)
+_PLACE_NAMES = {
+    role: tuple(
+        " ".join(word + name for word in tier.split() for name in names.split()) for tier in _QUALIFIERS
+    )
+    for role, names in {
+        "x": "x",
+        "y": "y",
+        "latitude": "latitude lat",
+        "longitude": "longitude lon lng long",
+    }.items()
+}
+_ROOM = ("zone", "room", "zonename", "roomname", "roomid", "location", "locationname", "label", "place")
+ROLES = (*_NAMES, "zone")
 # A phone's log calls the AP this; a receiver's log, which names the receiver too, calls the tag this.
 _HEARD_RADIO = ("mac macaddress macaddr address", "beacon beaconid beaconmac")
 # What carries the device, which stands for it where nothing else does.
@@ -41,7 +65,10 @@ _UNIT = re.compile(
     r"|(?<=time)(ms)$|(?<=timestamp)(ms)$"
 )
 _KNOWN = {
-    name for tiers in (*_NAMES.values(), _HEARD_RADIO, _CARRIER) for tier in tiers for name in tier.split()
+    name
+    for tiers in (*_NAMES.values(), *_PLACE_NAMES.values(), _HEARD_RADIO, _CARRIER)
+    for tier in tiers
+    for name in tier.split()
 }
 
 
@@ -92,6 +119,11 @@ def assign_roles(headers: Sequence[str], columns: Mapping[str, str], source: str
 
     for role, tiers in _NAMES.items():
         claim(role, tiers)
+    if not any(map(roles.get, _PLACE_NAMES)):
+        for role, tiers in _PLACE_NAMES.items():
+            claim(role, tiers)
+    if not any(map(roles.get, _PLACE_NAMES)):
+        claim("zone", _ROOM)
     if "ap" not in roles and roles.get("rssi"):
         claim("ap", _HEARD_RADIO)
     else:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -16,16 +16,17 @@ _RECORDS_AT_ONCE = 2_000  # as Python objects they take many times the memory
 _DEEPEST = 8
 _FIND3_FIELDS = {"d": "device", "t": "time", "l": "zone"}
 _FIND3_RADIOS = re.compile(r"wi-?fi|wlan|blue|ble|bt|i?beacon|eddystone", re.IGNORECASE)
-_OF_A_ROW = ("scan", "device", "x", "latitude", "zone")  # roles that a reading in a list does not have
+_OF_A_ROW = ("scan", "device", "time", "x", "latitude")  # a list's items are rows if these are theirs alone
 _SPACE = re.compile(r"\s*")
 
 Record = dict[str, Any]
+Pairs = Collection[tuple[str, Any]]  # of id and level
 
 
 class _Row(NamedTuple):
     line: int
     about: Record  # flat: {"position": {"x": 1}} is "position x"
-    heard: Record | None  # levels by id; None for a table's row
+    heard: Pairs | None  # None for a table's row
 
 
 def read_json(name: str, content: Content, hints: Hints) -> Sheet:
@@ -46,7 +47,7 @@ class _Reader:
     def __init__(self, name: str, columns: Mapping[str, str]) -> None:
         self._name, self._rssi, self._ap = name, columns.get("rssi") or "rssi", columns.get("ap") or "ap"
         self._named = {role: columns[role] for role in ("ap", "rssi") if columns.get(role)}
-        self._keys: dict[tuple[str, ...], tuple[str, str] | None] = {}
+        self._keys: dict[tuple[tuple[str, ...], ...], tuple[str, str] | None] = {}
         self.has_scans = False
 
     def rows(self, line: int, value: Any, outer: Record | None = None, depth: int = 0) -> Iterator[_Row]:
@@ -61,12 +62,15 @@ class _Reader:
             raise RadiofixError(f"{self._name}, line {line}: each scan must be a JSON object.")
         if "d" in value and isinstance(value.get("s"), dict):
             value = _from_find3(value)
-        about, heard, lists = dict(outer or {}), None, []
+        about, lists = dict(outer or {}), []
+        heard: Pairs | None = None
         for field, cell in self._fields(value, "", depth):
             if not isinstance(cell, dict | list):
                 about[field] = cell
-            elif (levels := cell if isinstance(cell, dict) else self._levels(cell)) is not None:
-                heard = levels if heard is None else heard | levels
+            elif (
+                levels := cell.items() if isinstance(cell, dict) else self._levels(cell, value)
+            ) is not None:
+                heard = levels if heard is None else [*heard, *levels]
             else:
                 lists.append(cell)
         if heard is None and lists:
@@ -85,18 +89,18 @@ class _Reader:
             elif field == "odometer" and len(cell) == 2:
                 yield from zip(("odometer_east", "odometer_north"), map(str, cell), strict=True)
 
-    def _levels(self, items: list[Record]) -> Record | None:
+    def _levels(self, items: list[Record], holder: Record) -> Pairs | None:
         """The levels in a list such as [{"bssid": …, "rssi": …}]. None for any other list."""
-        if (keys := tuple(items[0])) not in self._keys:
-            named = {role: key for role, key in self._named.items() if key.lower() in map(str.lower, keys)}
-            roles = assign_roles(keys, named, self._name)
-            if "ap" not in roles and "rssi" in roles and "id" in keys:
-                roles["ap"] = "id"
-            are_readings = {"ap", "rssi"} <= roles.keys() and roles.keys().isdisjoint(_OF_A_ROW)
-            self._keys[keys] = (roles["ap"], roles["rssi"]) if are_readings else None
+        if (keys := (tuple(items[0]), tuple(holder))) not in self._keys:
+            own, outer = keys[0], [key for key, cell in holder.items() if not isinstance(cell, dict | list)]
+            named = {role: key for role, key in self._named.items() if key.lower() in map(str.lower, own)}
+            roles = assign_roles(own, named, self._name)
+            ap = roles.get("ap") or next((key for key in ("id", "uuid", "name") if key in own), None)
+            are_rows = (roles.keys() - assign_roles(outer, {}, self._name).keys()) & set(_OF_A_ROW)
+            self._keys[keys] = (ap, roles["rssi"]) if ap and "rssi" in roles and not are_rows else None
         if (found := self._keys[keys]) is None:
             return None
-        return {str(item.get(found[0]) or ""): item.get(found[1]) for item in items}
+        return [(item.get(found[0], ""), item.get(found[1])) for item in items]
 
     def frame(self, rows: list[_Row], first_scan: int) -> pl.DataFrame:
         """A row for each reading of a scan, or else for each record, with its line under ROW."""
@@ -113,11 +117,11 @@ class _Reader:
         is_report = "receiver" in fields and "device" not in fields
         if "scan" not in fields and not is_report:
             about = about.hstack([_cells("scan", range(first_scan, first_scan + len(rows)))])
-        heard = [row.heard or {"": None} for row in rows]  # an empty scan keeps a row
+        heard = [row.heard or [("", None)] for row in rows]  # an empty scan keeps a row
         each = pl.select(pl.int_range(len(rows)).repeat_by(pl.Series(map(len, heard))).explode()).to_series()
         return about[each].with_columns(
-            _cells("device" if is_report else self._ap, chain.from_iterable(heard)),
-            _cells(self._rssi, chain.from_iterable(map(dict.values, heard))),
+            _cells("device" if is_report else self._ap, (name for pairs in heard for name, _ in pairs)),
+            _cells(self._rssi, (level for pairs in heard for _, level in pairs)),
         )
 
 

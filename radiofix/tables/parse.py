@@ -9,17 +9,19 @@ import polars as pl
 
 from radiofix.signals.arrays import Float64s, Int64s, offsets, row_of_each
 from radiofix.signals.ids import ap_id, device_id
-from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard
+from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard, sound_odometers
 from radiofix.tables.cells import distinct, labels, numbers, trimmed
 from radiofix.tables.grouping import groups, run_starts, split_at_repeats
-from radiofix.tables.headers import assign_roles, listed, unit
+from radiofix.tables.headers import ODOMETER, assign_roles, listed, unit
+from radiofix.tables.levels import Readings, only_heard
 from radiofix.tables.sheet import OVERFLOW, ROW, SLIPPED, Column, Say, Sheet
 from radiofix.tables.times import times_ms
-from radiofix.tables.wide import Readings, wide_readings
+from radiofix.tables.wide import wide_readings
 
 _LONGEST_SCAN_MS = 60_000
 _NOTE = r"^#( |$)|(?i)^\s*((grand )?totals?|sum|average)\s*:?\s*$"
-_PLACE = ("x", "y", "latitude", "longitude", "floor", "building")
+_PLACE = ("x", "y", "latitude", "longitude", "floor", "building", "zone")
+_MOVING = dict.fromkeys(("true", "1", "1.0", "yes"), 1.0) | dict.fromkeys(("false", "0", "0.0", "no"), 0.0)
 _METRES = {"cm": 0.01, "mm": 0.001, "ft": 0.3048, "feet": 0.3048}
 
 
@@ -39,6 +41,8 @@ def parse_table(sheet: Sheet, columns: Mapping[str, str], say: Say) -> ParsedTab
     if not roles and 2 * sum(bool(re.fullmatch(r"-[\d.,]+ *|100 *", h)) for h in headers) > len(headers):
         raise sheet.error("the first row holds levels, not names. Add a header row.")
     others = [header for header in headers if header not in roles.values()]
+    if len(half := roles.keys() & set(ODOMETER)) == 1:
+        say(f"an odometer needs both {' and '.join(ODOMETER)}, so {roles.pop(half.pop())!r} is ignored")
     if "rssi" in roles and "ap" not in roles:
         raise sheet.error(f"no column names the AP. Choose one of {listed(headers)} with --column ap=NAME.")
     long = "rssi" in roles
@@ -110,13 +114,19 @@ def _about(sheet: Sheet, roles: dict[str, str], cells: pl.DataFrame, say: Say) -
     column = {role: Column(sheet, cells[header], cells[ROW]) for role, header in roles.items()}
     about = cells.select(ROW, device=pl.lit(""), time=pl.lit(NO_TIME, pl.Int64), heading=pl.lit(np.nan))
     read: dict[str, pl.Series | Float64s | Int64s] = {}
-    for role in ("device", "floor", "building"):
+    for role in ("device", "floor", "building", "zone"):
         if role in column:
             index, names = labels(column[role], device_id if role == "device" else str)
             read[role] = pl.Series(names, dtype=pl.String).gather(index)
-    for role in ("x", "y", "latitude", "longitude"):
+    for role in ("x", "y", "latitude", "longitude", *ODOMETER):
         if role in column:
-            read[role] = numbers(column[role]) * _METRES.get(unit(roles[role]), 1.0)
+            read[role] = numbers(column[role], lenient=role in ODOMETER) * _METRES.get(unit(roles[role]), 1.0)
+    if "moving" in column:
+        read["moving"] = (
+            trimmed(column["moving"])
+            .str.to_lowercase()
+            .replace_strict(_MOVING, default=None, return_dtype=pl.Float32)
+        )
     if "heading" in column:
         heading = numbers(column["heading"])
         with np.errstate(invalid="ignore"):
@@ -186,20 +196,7 @@ def _newest_times(sheet: Sheet, about: pl.DataFrame, scan: Int64s, count: int) -
 def _assemble(
     sheet: Sheet, roles: dict[str, str], about: pl.DataFrame, readings: Readings, say: Say
 ) -> ParsedTable:
-    scan, ap, rssi_dbm, aps = readings
-    heard = is_heard(rssi_dbm)
-    if not heard.all():
-        # 0, 100, 127 and an empty cell say "not heard" on purpose. Any other level is one that we lose.
-        lost = np.flatnonzero(~heard & ~np.isnan(rssi_dbm) & ~np.isin(rssi_dbm, (0, 100, 127, -200)))
-        if len(lost) > np.count_nonzero(heard):
-            raise sheet.error(
-                f"most levels, such as {rssi_dbm[lost[0]]:g}, are outside -120 to 0 dBm. "
-                "Convert percentages to dBm, or restore the minus sign.",
-                about[ROW][int(scan[lost[0]])],
-            )
-        if len(lost):
-            say(f"{len(lost):,} levels outside -120 to 0 dBm count as not heard")
-        scan, ap, rssi_dbm = scan[heard], ap[heard], rssi_dbm[heard]
+    scan, ap, rssi_dbm, *_ = only_heard(sheet, about[ROW], readings, say)
     if (scan[1:] < scan[:-1]).any():
         order = np.argsort(scan, kind="stable")
         ap, rssi_dbm = ap[order], rssi_dbm[order]
@@ -218,7 +215,13 @@ def _assemble(
         indptr=offsets(counts),
         ap=ap,
         rssi_dbm=rssi_dbm,
-        aps=aps,
+        aps=readings.aps,
+        odometer_m=sound_odometers(about.select(ODOMETER).to_numpy(order="c"))
+        if ODOMETER[0] in about
+        else None,
+        moving=about["moving"].to_numpy(writable=True)
+        if "moving" in about and about["moving"].count()
+        else None,
     )
     return ParsedTable(sheet, roles, scans, about.drop("device", "time", "heading"))
 

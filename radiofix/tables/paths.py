@@ -22,9 +22,13 @@ from radiofix.tables.headers import listed
 from radiofix.tables.sheet import Content, Hints, Sheet
 
 MAX_UNPACKED_BYTES = 2 << 30
-_ARCHIVE_ERRORS = (zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError)
+_DAMAGE = (
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, csv.Error, UnicodeError),
+    *(zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError),
+    RuntimeError,  # a zip with a password, or packed in an unknown way
+)
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
-_TABLES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl")
+_TABLES = (".csv", ".tsv", ".parquet", ".xlsx", ".jsonl", ".jsons")
 _LIBRARY_DEPTH = 4  # UJI_LIB_DB/db/01/trn01rss.csv
 
 Members = Iterator[tuple[str, Callable[[], Content]]]
@@ -35,8 +39,12 @@ def read_errors(source: str) -> Iterator[None]:
     """Turns what a library raises for a damaged file into our error."""
     try:
         yield
-    except (pl.exceptions.PolarsError, OSError, csv.Error, *_ARCHIVE_ERRORS) as error:
-        raise RadiofixError(f"{source} cannot be read: {str(error).strip().splitlines()[0][:300]}") from error
+    except (OSError, *_DAMAGE) as error:
+        cause = (
+            getattr(error, "strerror", None)
+            or "it is damaged, locked, or not what its name says. Save it again"
+        )
+        raise RadiofixError(f"{source} cannot be read: {cause}.") from error
 
 
 def sheets_at(path: Path, hints: Hints, test: bool) -> Iterator[Sheet]:

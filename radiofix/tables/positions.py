@@ -1,6 +1,6 @@
 """Parsed scans as a survey: positions in metres, and floor labels."""
 
-import re
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -9,30 +9,43 @@ from radiofix.signals.geo import GeoFrame
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
 from radiofix.tables.headers import listed, unit
 from radiofix.tables.parse import ParsedTable
+from radiofix.tables.rooms import Room, at_rooms
 from radiofix.tables.sheet import ROW, Say
 
 _WIDEST_SITE_M = 100_000
 _NARROWEST_SITE_M = 0.05
+_FARTHEST_M = 1e8  # no map has greater coordinates
 
 
-def to_survey(table: ParsedTable, frame: GeoFrame | None, say: Say) -> Survey:
-    """Its `frame` is set only if the table is in degrees: the frame given, or else one at the site."""
+def to_survey(
+    table: ParsedTable, frame: GeoFrame | None, rooms: Sequence[Room], say: Say
+) -> tuple[Survey, pl.Series]:
+    """The survey, and each scan's row in the sheet.
+
+    Its `frame` is set only if the table is in degrees: the frame given, or else one at the site.
+    """
     sheet, about = table.sheet, table.about
+    if "zone" in about and not {"x", "longitude"} & set(about.columns):
+        has_floors = "floor" in about and (about["floor"] != "").any()
+        about = about.with_columns(floor=_floor_labels(table, about) if has_floors else pl.lit(""))
+        about = at_rooms(sheet, about, rooms)
+        say("the table names rooms, so each scan is put in the middle of its zone")
     east, north = ("x", "y") if "x" in about and "y" in about else ("longitude", "latitude")
     if east not in about or north not in about:
         raise sheet.error(
-            f"a survey needs x and y, or latitude and longitude. Its columns are {listed(sheet.headers)}. "
-            "Name them with --column x=NAME --column y=NAME."
+            "a survey needs x and y, latitude and longitude, or a room. Its columns are "
+            f"{listed(sheet.headers)}. Name them with --column x=NAME --column y=NAME, with "
+            "--column latitude=NAME --column longitude=NAME, or with --column zone=NAME."
         )
-    if unit(table.roles[east]) in ("px", "pixels"):
+    if unit(table.roles.get(east, "")) in ("px", "pixels"):
         raise sheet.error(f"{table.roles[east]!r} is in pixels. Convert the positions to metres.")
     xy = about.select(east, north).to_numpy(order="c")
-    placed = np.isfinite(xy).all(axis=1)
+    placed = (np.abs(xy) < _FARTHEST_M).all(axis=1)
     if not placed.all():
         first, readings = about[ROW][int(placed.argmin())], np.diff(table.scans.indptr)
         if 2 * readings[placed].sum() <= readings.sum():
             raise sheet.error("most readings, such as this one, have no position. Fill in every row.", first)
-        say(f"left out {np.sum(~placed):,} scans with no position, the first on {sheet.place(first)}")
+        say(f"left out {np.sum(~placed):,} scans with no possible position, such as on {sheet.place(first)}")
     about, xy = about.filter(placed), xy[placed]
     scans = table.scans if placed.all() else table.scans.take(np.flatnonzero(placed))
 
@@ -52,12 +65,15 @@ def to_survey(table: ParsedTable, frame: GeoFrame | None, say: Say) -> Survey:
         if east == "longitude":
             say("longitude and latitude are out of range for degrees, so they are read as metres")
         elif in_range.all() and 0 < np.ptp(xy, axis=0).max() < _NARROWEST_SITE_M:
-            raise sheet.error("x and y span under 5 cm. If they are degrees, name them lon and lat.")
+            raise sheet.error(
+                "x and y span under 5 cm. If they are degrees, name them longitude and latitude, as in "
+                f"--column longitude={table.roles.get('x')!r} --column latitude={table.roles.get('y')!r}."
+            )
 
     label = _floor_labels(table, about)
-    floors = tuple(sorted(label.unique(), key=floor_order))
+    floors = tuple(label.unique(maintain_order=True))
     floor = label.cast(pl.Enum(floors)).to_physical().to_numpy().astype(np.int32)
-    return Survey(scans, xy, floor, floors, frame)
+    return Survey(scans, xy, floor, floors, frame), about[ROW]
 
 
 def _floor_labels(table: ParsedTable, about: pl.DataFrame) -> pl.Series:
@@ -69,9 +85,3 @@ def _floor_labels(table: ParsedTable, about: pl.DataFrame) -> pl.Series:
                 raise table.sheet.error(problem, about[ROW][blank.arg_true()[0]])
             label = about[role] if role == "floor" else about[role] + "/" + label
     return label
-
-
-def floor_order(label: str) -> list[str | int]:
-    """A sort key that puts 2 before 10."""
-    parts = re.split(r"((?:(?<![^/])-)?[0-9]+)", label)
-    return [int(part) if number % 2 else part for number, part in enumerate(parts)]

@@ -18,10 +18,24 @@ _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _DATE = r"(?<a>\d{1,4}|[a-z]{3,9})[-/. ]+(?<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?<c>\d{1,4})"
 _CLOCK = (
     r"(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?\s*(?<half>am|pm)?"
-    r"\s*(?:z|utc|gmt)?\s*(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?"
+    r"\s*(?<zone>[a-z]{1,5})?\s*(?:(?<sign>[+-])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?"
 )
+_COMPACT = r"^20\d\d[01]\d{9}$"  # 20260314093000, which as an epoch would be centuries away
 _ISO_FORMS = [f"%Y-%m-%d{between}%H:%M:%S%.f{zone}" for between in "T " for zone in ("%#z", "")]
-_COMPACT_ISO = r"^(\d{4})(\d\d)(\d\d)[t_](\d\d)(\d\d)(\d\d)"
+# Other programs' default forms, and how each is brought to "date clock zone".
+_REWRITES = {
+    r"^1899-12-3\d ": "",  # a spreadsheet holds a time of day as a moment on its day zero
+    r"^(\d{4})(\d\d)(\d\d)[t_-]?(\d\d)(\d\d)(\d\d)": "$1-$2-$3 $4:$5:$6",
+    r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]?\s+": "",
+    r"\s*(\(.*\)|\[.*\])$": "",  # a zone's name after its offset, from JavaScript and Java
+    r"^([a-z]{3}) +(\d\d?) (\d\d?:.*) (\d{4})$": "$1 $2 $4 $3",  # the year last, from Java and `date`
+    r"(\d{4})(?:\sat\s|:)(\d\d?:\d\d)": "$1 $2",  # from Apple's systems, and web servers
+    r"([+-]\d{4}) [a-z]+$": "$1",  # from Go
+}
+# Hours ahead of UTC. Abbreviations with several meanings, such as CST and IST, are not among them.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
+_ZONES |= {"msk": 3, "sgt": 8, "hkt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
+_ZONES |= {"edt": -4, "est": -5, "cdt": -5, "mdt": -6, "mst": -7, "pdt": -7, "pst": -8, "brt": -3}
 _ADVICE = "Write times as 2026-01-31T09:30:00.250Z, or as epoch seconds or milliseconds."
 
 
@@ -32,7 +46,7 @@ def times_ms(column: Column, dates: Column | None, say: Say) -> Int64s:
         read = values.dt.total_milliseconds().cast(pl.Float64).to_numpy()
     elif values.dtype in (pl.Datetime, pl.Date) and not (values.dt.year() < 1900).any():
         read = values.dt.epoch("ms").cast(pl.Float64).to_numpy()
-    elif values.dtype.is_numeric():
+    elif values.dtype.is_numeric() and not values.head(1).cast(pl.String).str.contains(_COMPACT).any():
         read = _from_numbers(column, say)
     elif (moments := _as_iso(column)) is not None:
         read = moments.dt.epoch("ms").cast(pl.Float64).to_numpy()
@@ -42,11 +56,13 @@ def times_ms(column: Column, dates: Column | None, say: Say) -> Int64s:
             text.str.contains(ROUNDED_BY_SPREADSHEET),
             "a time that a spreadsheet has rounded. Format the column as a whole number and save it again.",
         )
-        written = text.str.contains(r"^.+[:/-]|[a-zA-Z]{3}|^\d{8}[T_]|^\d\d?\.\d\d?\.").fill_null(False)
+        written = text.str.contains(
+            rf"^.+[:/-]|[a-zA-Z]{{3}}|^\d{{8}}[T_]|^\d\d?\.\d\d?\.|{_COMPACT}"
+        ).fill_null(False)
         counted = Column(column.sheet, text.set(written, None), column.rows)
         read = _from_numbers(counted, say)
         if written.any():
-            read = np.where(written, _from_text(column, text.set(~written, None), dates), read)
+            read = np.where(written, _from_text(column, text.set(~written, None), dates, say), read)
 
     if (read >= YEAR_2000_MS).any():
         absurd = (read < YEAR_2000_MS) | (read > _YEAR_2100_MS)
@@ -94,10 +110,10 @@ def _from_numbers(column: Column, say: Say) -> Float64s:
     return given * 1000
 
 
-def _from_text(column: Column, text: pl.Series, dates: Column | None) -> Float64s:
-    # A spreadsheet holds a time of day as a moment on its day zero.
-    text = text.str.to_lowercase().str.replace(r"^1899-12-3\d ", "")
-    text = text.str.replace(_COMPACT_ISO, "$1-$2-$3 $4:$5:$6")
+def _from_text(column: Column, text: pl.Series, dates: Column | None, say: Say) -> Float64s:
+    text = text.str.to_lowercase()
+    for form, rewritten in _REWRITES.items():
+        text = text.str.replace(form, rewritten)
     parts = text.str.extract_groups(rf"^(?:{_DATE})?[t_, ]*(?:{_CLOCK})?$").struct.unnest()
     unread = text.is_not_null() & parts["a"].is_null() & parts["hour"].is_null()
     column.refuse(unread, f"which is not a time. {_ADVICE}")
@@ -108,6 +124,12 @@ def _from_text(column: Column, text: pl.Series, dates: Column | None) -> Float64
     on_dial = number("hour") % 12 + 12 * (pl.col("half") == "pm")
     hour = pl.when(pl.col("half").is_null()).then(number("hour")).otherwise(on_dial)
     zone = (number("zone_hour") * 60 + number("zone_minute")) * pl.when(sign="-").then(-1).otherwise(1)
+    named = pl.col("zone").replace_strict(_ZONES, default=0, return_dtype=pl.Float64)
+    zone = pl.when(pl.col("sign").is_null()).then(60 * named).otherwise(zone)
+    if unknown := set(parts.filter(pl.col("sign").is_null())["zone"].drop_nulls()) - _ZONES.keys():
+        say(
+            f"the time zone {min(unknown).upper()} is not one offset everywhere, so its times are read as UTC"
+        )
     clock = parts.select(
         ms=((hour * 60 + number("minute") - zone) * 60 + number("second")) * 1000,
         wrong=(number("hour") > 24) | (number("minute") > 59) | (number("second") >= 61),

@@ -41,8 +41,8 @@ def _readings(content: Content) -> pl.DataFrame:
     try:
         with open_text(content) as lines:
             levels = np.loadtxt(lines, np.float32, delimiter=",", ndmin=2)
-    except ValueError as error:
-        raise RadiofixError(f"A UJI Library file of levels is damaged: {error}") from None
+    except ValueError:
+        raise RadiofixError("A UJI Library file of levels is damaged. Download it again.") from None
     kept = levels != _NOT_HEARD
     kept[:, 0] |= ~kept.any(axis=1)  # an empty scan keeps a row
     row, column = np.nonzero(kept)

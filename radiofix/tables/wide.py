@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
 
 from radiofix.errors import RadiofixError
-from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s
+from radiofix.signals.arrays import Float64s
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
-from radiofix.signals.scans import is_heard
 from radiofix.tables.cells import numbers, trimmed
 from radiofix.tables.headers import listed, plain
+from radiofix.tables.levels import NOT_HEARD_MARKS, TO_DBM, Readings
 from radiofix.tables.sheet import ROW, Column, Say, Sheet
 
 _DECORATION = re.compile(r"^rssi?[ _:-]+(?=.*\D)|[ _]rssi?$| ?[(\[]dbm[)\]]$", re.IGNORECASE)
@@ -24,14 +24,6 @@ _OTHER_QUANTITY = re.compile(
     r"|(mean|avg|average|min|max|median|total|sum)(rssi?|signal)?"
 )
 _STRONGEST_TYPICAL_DBM = -20
-_FILLER_BELOW_DBM, _FILLER_SHARE = -100, 0.02
-
-
-class Readings(NamedTuple):
-    scan: Int64s
-    ap: Int32s  # indices into `aps`
-    rssi_dbm: Float32s  # "not heard" values may be among them
-    aps: list[str]
 
 
 def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say: Say) -> Readings:
@@ -48,27 +40,33 @@ def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say
             raise sheet.error(f"the header {name[:40]!r} is not UTF-8 text of at most {MAX_ID_BYTES} bytes.")
         with np.errstate(over="ignore"):
             level = read.astype(np.float32)
-        # Levels with no minus sign are kept, so that a table full of them is refused, not emptied.
-        kept = np.flatnonzero(is_heard(level) | ((level > 1) & (level < 100)))
+        kept = np.flatnonzero(~np.isnan(level) & ~np.isin(level, NOT_HEARD_MARKS))
         rows.append(kept)
         levels.append(level[kept])
         ap.append(np.full(len(kept), aps.setdefault(name, len(aps)), np.int32))
-    if not aps:
+    # One column of levels beside others is a long table whose headers we do not know.
+    if not aps or (ignored and len(aps) == 1 and not _AP_NAME.fullmatch(min(aps))):
+        columns = (Column(sheet, cells[header], cells[ROW]) for header in ignored)
+        if len(unsigned := [column.values.name for column in columns if _lacks_signs(column)]) > 1:
+            raise sheet.error(f"no column holds dBm. If {listed(unsigned, 3)} hold levels: {TO_DBM}")
         raise sheet.error(
             "found neither `ap` and `rssi` columns nor a column of dBm for each AP. "
             f"Its columns are {listed(sheet.headers)}. Name them with --column ap=NAME --column rssi=NAME."
         )
     if ignored:
         say(f"not APs, so ignored: {listed(ignored)}")
-    row, number, rssi_dbm = np.concatenate(rows), np.concatenate(ap), np.concatenate(levels)
+    rssi_dbm = np.concatenate(levels)
+    blanks = cells.height * len(rows) - len(rssi_dbm)
+    return Readings(np.concatenate(rows), np.concatenate(ap), rssi_dbm, list(aps), blanks)
 
-    weakest = rssi_dbm.min(initial=0)
-    is_full = len(rssi_dbm) == cells.height * len(rows)
-    if is_full and weakest <= _FILLER_BELOW_DBM and (rssi_dbm == weakest).mean() > _FILLER_SHARE:
-        say(f"no cell is empty, so {weakest:g} is read as not heard")
-        kept = np.flatnonzero(rssi_dbm > weakest)
-        row, number, rssi_dbm = row[kept], number[kept], rssi_dbm[kept]
-    return Readings(row, number, rssi_dbm, list(aps))
+
+def _lacks_signs(column: Column) -> bool:
+    """Whether it would hold levels if its numbers were negative, or in hundredths."""
+    with suppress(RadiofixError):
+        size = np.abs(numbers(column))
+        size = size[(size > 1) & ~np.isin(size, NOT_HEARD_MARKS)]
+        return len(size) > 0 and 10 <= np.median(size) <= 12_000
+    return False
 
 
 def _if_levels(column: Column) -> Float64s | None:
@@ -82,7 +80,10 @@ def _if_levels(column: Column) -> Float64s | None:
         if is_text and 2 * trimmed(column).str.contains(r"^-\d\d\b").sum() > column.values.count():
             raise  # an AP's column with a typing error in it
         return None
-    negative = read[(read < 0) & (read >= -120)]
-    positive = np.count_nonzero((read > 0) & ~np.isin(read, (1, 100, 127, 200, 255)))
-    looks_heard = len(negative) > 10 * positive and np.median(negative) <= _STRONGEST_TYPICAL_DBM
+    negative = read[(read < -1) & (read >= -120)]
+    positive = np.count_nonzero((read > 0) & ~np.isin(read, NOT_HEARD_MARKS))
+    looks_heard = (
+        len(negative) > max(10 * (positive - 1), 3 * positive)
+        and np.median(negative) <= _STRONGEST_TYPICAL_DBM
+    )
     return read if looks_heard else None

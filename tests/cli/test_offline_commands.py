@@ -1,12 +1,16 @@
 import json
+import re
+import shutil
 import subprocess
 import sys
 
 import polars as pl
 import pytest
+import shapely
 from click.testing import CliRunner
 
 from radiofix.cli.main import COMMANDS, main
+from radiofix.site.site import read_site
 from radiofix.tables import long_table
 
 
@@ -25,7 +29,17 @@ def test_train_locate_evaluate_and_compare(run, tmp_path, small_site, small_walk
 
     run("locate", "model", "walks.parquet", "--out", "fixes.csv", "--site", small_site)
     fixes = pl.read_csv("fixes.csv")
-    assert fixes.columns == ["scan", "device", "time", "x", "y", "floor", "accuracy", "zone"]
+    assert fixes.columns == [
+        "scan",
+        "device",
+        "time",
+        "x",
+        "y",
+        "floor",
+        "accuracy",
+        "zone",
+        "zone_probability",
+    ]
     assert fixes["x"].count() == len(small_walks)
 
     scores = json.loads(run("evaluate", "model", "walks.parquet", "--json", "--errors", "errors.csv").stdout)
@@ -33,11 +47,83 @@ def test_train_locate_evaluate_and_compare(run, tmp_path, small_site, small_walk
     assert not list(tmp_path.glob("*.html"))
     assert f"{scores['mean_error_m']:.2f}" in run("evaluate", "model", "walks.parquet").stdout
     report = (tmp_path / f"report-{scores['model']}.html").read_text()
-    assert report.count('src="data:image/png') == report.count("src=") == 2
+    assert report.count('<svg class="drawing"') == 3
+    assert "src=" not in report and "href=" not in report
 
     compared = run("compare", "survey.csv", "walks.parquet", "--model", "knn", "--errors", "all.parquet")
     assert "weighted 7-NN" in compared.stdout
     assert pl.read_parquet("all.parquet").group_by("model").len()["len"].to_list() == [len(small_walks)] * 7
+
+
+def test_evaluate_with_a_site_counts_room_hits_and_says_where_to_survey(run, tmp_path, small_site):
+    pl.read_csv("survey.csv").filter((pl.col("x") < 20) | (pl.col("floor") == 1)).write_csv("part.csv")
+    run("train", "part.csv", "--out", "model", "--model", "knn")
+    arguments = "evaluate", "model", "walks.parquet", "--site", small_site, "--report", "report.html"
+    scores = json.loads(run(*arguments, "--json", "--errors", "errors.csv").stdout)
+    errors, zones = pl.read_csv("errors.csv", infer_schema_length=None), read_site(small_site).zones
+    hits = [
+        (zone, floor) == (min(around, key=lambda each: each.polygon.area).name, true_floor)
+        for true_floor, x, y, zone, floor in errors["true_floor", "true_x", "true_y", "zone", "floor"].rows()
+        if (
+            around := [
+                z for z in zones if z.floor == str(true_floor) and z.polygon.covers(shapely.Point(x, y))
+            ]
+        )
+    ]
+    assert 0.4 < scores["room_hits"] == pytest.approx(sum(hits) / len(hits))
+    report = (tmp_path / "report.html").read_text()
+    assert report.count('href="data:image/') == report.count("href=") == 2
+    assert re.search(
+        r">1</td><td[^>]*>Floor 2, .*Survey here: the nearest survey point is \d+ m away", report
+    )
+    assert "Errors by room" in report and "The model is" in report and "Warning" not in report
+
+
+def test_a_test_that_is_the_survey_is_said_to_flatter(run, tmp_path):
+    survey = pl.read_csv("survey.csv")
+    survey.filter(pl.col("scan") % 5 > 0).write_csv("most.csv")
+    survey.filter(pl.col("scan") % 5 == 0).write_csv("rest.csv")
+    survey.drop("time", "device").write_csv("untimed.csv")
+    run("train", "most.csv", "--out", "model", "--model", "knn")
+    for test, share in (("most.csv", "100%"), ("rest.csv", "100%"), ("untimed.csv", "80%")):
+        done = run("evaluate", "model", test, "--report", "report.html")
+        assert "cannot tell whether the model is good" in done.stdout
+        for text in (done.stderr, (tmp_path / "report.html").read_text()):
+            assert f"Warning: {share} of the test's scans are in the survey" in text
+
+
+def test_a_survey_labelled_by_room_trains_with_the_site(run, small_site):
+    run("train", "survey.csv", "--out", "model", "--model", "knn")
+    run("evaluate", "model", "survey.csv", "--site", small_site, "--json", "--errors", "rooms.csv")
+    rooms = pl.read_csv("rooms.csv").with_row_index("scan").select("scan", room="true_zone")
+    pl.read_csv("survey.csv").drop("x", "y").join(rooms, "scan").write_csv("by-room.csv")
+    assert "--site" in run("train", "by-room.csv", "--out", "rooms", "--model", "knn").stderr
+    run("train", "by-room.csv", "--out", "rooms", "--model", "knn", "--site", small_site)
+    exact, by_room = (
+        json.loads(run("evaluate", model, "walks.parquet", "--site", small_site, "--json").stdout)[
+            "room_hits"
+        ]
+        for model in ("model", "rooms")
+    )
+    assert by_room > 0.8 * exact
+
+
+def test_no_command_overwrites_an_input(run, tmp_path, knn_folder):
+    (tmp_path / "assets.csv").write_text("id,name\nphone-1,pump\n")
+    (tmp_path / "site.toml").write_text('version = 1\ndevices_file = "assets.csv"\n')
+    shutil.copytree(knn_folder, "own")
+    before = {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
+    for arguments in (
+        "locate own w*.parquet --out walks.parquet",
+        "locate own walks.parquet --site site.toml --out assets.csv",
+        "locate own walks.parquet --out own/survey.parquet",
+        "evaluate own s*.csv --errors survey.csv",
+        "compare s?rvey.csv --errors survey.csv",
+        "train own/survey.parquet --out own",
+        f"adapt {knn_folder} --resurvey own/survey.parquet --out own",
+    ):
+        assert "would be overwritten" in run(*arguments.split()).stderr
+    assert before == {file: file.read_bytes() for file in tmp_path.rglob("*.*")}
 
 
 def test_users_text_stays_text(run, tmp_path, small_walks):
@@ -62,7 +148,7 @@ def test_users_text_stays_text(run, tmp_path, small_walks):
         ("train --out model", "nothing to train on"),
         ("train missing.csv --out model", "missing.csv"),
         ("train survey.csv --out survey.csv", "is a file"),
-        ("train survey.csv --out model --model knn --kernel matern", "Its options: neighbours"),
+        ("train survey.csv --out model --model knn --kernel matern", "Its options: window"),
         ("train survey.csv --out model --model knn --window 0", ">= 1"),
         ("train survey.csv --out model --set out=elsewhere", "unknown field `out`"),
         ("train survey.csv --out model --column rssi", "ROLE=NAME"),

@@ -18,7 +18,7 @@ SCANS = st.lists(
         st.sampled_from(["p", "123456789012", "é,1"]),
         st.integers(T0, T0 + 10**6),
         st.dictionaries(st.sampled_from(APS), st.integers(-198, -60).map(lambda half: half / 2)),
-        st.lists(st.integers(-(10**9), 10**9).map(lambda cm: 100 + cm / 100), min_size=2, max_size=2),
+        st.lists(st.integers(-2500, 2500).map(lambda cm: 5_400_000 + cm / 100), min_size=2, max_size=2),
         st.sampled_from(["-1", "2", "east/10"]),
     ),
     min_size=1,

@@ -19,6 +19,7 @@ from radiofix.models.model import Model
 from radiofix.models.reception import Reception, cells
 from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import Scans
+from radiofix.signals.windows import Windows
 from radiofix.site.site import Site
 from radiofix.upkeep.conflicts import Conflicts
 from radiofix.upkeep.health.findings import Ailing, Problem
@@ -49,15 +50,15 @@ _NEARBY_SHARE = 0.35
 
 class Health:
     def __init__(self, model: Model, site: Site | None = None) -> None:
-        self._model, self._site = model, site or Site()
+        self._model = model
         self._floor_numbers = {label: number for number, label in enumerate(model.floors)}
         survey, count = model.survey, len(model.aps)
-        xy = Floors(model, self._site).onto_plans(survey.floor.astype(np.int64), survey.xy)
-        measured = Reception.of(replace(survey, xy=xy))[0]
+        measured = Reception.of(survey)[0]
         smoothed = measured.at(measured.floor, measured.xy)
         error_m = model.expected.mean_error_m if model.expected else _USUAL_ERROR_M
         self._natural_db = natural_errors_db(measured, smoothed, error_m)
-        self._places = measured.only(np.zeros(measured.rate.nnz, bool))
+        self._surveyed_places = measured.only(np.zeros(measured.rate.nnz, bool))
+        self.follow(site or Site())
         self._loudest = smoothed.loudest()
         smoothed = smoothed.only(smoothed.rate.data >= min(_LEAST_RATE, smoothed.top_rate() / 10))
         self._expectations, self._conflicts = _expectations(smoothed), Conflicts(smoothed)
@@ -72,8 +73,14 @@ class Health:
         self.observe(survey.scans.take(nothing), None)
         self._compare(survey.scans.take(nothing), nothing, nothing)
 
-    def observe(self, scans: Scans, fixes: Fixes | None) -> None:
-        """Takes a batch, whose `aps` start with the model's, and the fixes that the engine made of it."""
+    def follow(self, site: Site) -> None:
+        """Takes an edited site's names and frames, and keeps the sums."""
+        places = self._surveyed_places
+        xy = Floors(self._model, site).onto_plans(places.floor.astype(np.int64), places.xy)
+        self._site, self._places = site, replace(places, xy=xy)
+
+    def observe(self, scans: Scans, fixes: Fixes | None, windows: Windows | None = None) -> None:
+        """Takes a batch, whose `aps` start with the model's, its fixes, and the window of each fix."""
         mark_heard(scans.ap, self._heard)
         if not fixes:
             return
