@@ -1,5 +1,6 @@
 """Real workers, a stream of scans to feed them, and what an undisturbed run makes of those scans."""
 
+import itertools
 import json
 import re
 import threading
@@ -79,12 +80,17 @@ class Rig:
             scans.time_ms.tolist(),
             encode_scans(scans),
         )
-        self.sent = 0
+        self.sent, self._parked = 0, {}
+        for floor in "12":
+            parked = Crowd.standing(world, [("parked", 15, 7, floor)]).between(START_MS, START_MS + 200_000)
+            self._parked[floor] = itertools.cycle(encode_scans(parked.scans))
         self.reconnect()
 
     def reconnect(self):
         """A new producer, which knows the topic as it is now. It has librdkafka's own partitioner."""
-        self.producer = Producer({"bootstrap.servers": self.settings.kafka, "enable.idempotence": True})
+        self.producer = Producer(
+            {"bootstrap.servers": self.settings.kafka, "enable.idempotence": True, "linger.ms": 1}
+        )
 
     def start(self, *options, folder=None):
         arguments = ("worker", folder or self.folder, "--site", self.site_file, "--metrics-port", 0, *options)
@@ -105,6 +111,19 @@ class Rig:
             self.producer.produce(self.settings.scans_topic, self.messages[row], **where)
         assert self.producer.flush(120) == 0
         self.sent = last
+
+    def scan(self, device, stamp_ms=0, *, floor="1", **fields):
+        """One scan from the middle of a floor, in a record with this timestamp, or else the present one."""
+        rssi = json.loads(next(self._parked[floor]))["rssi"]
+        message = json.dumps({"device": device, "rssi": rssi} | fields)
+        self.producer.produce(self.settings.scans_topic, message, key=device, timestamp=stamp_ms)
+        assert self.producer.flush(120) == 0
+
+    def traces(self, device):
+        """What Redis holds of a device: its fix, its last-seen fix and its snapshot."""
+        hashes = [self.keys.last_seen, *self.redis.smembers(self.keys.states)]
+        held = [self.redis.get(self.keys.position(device)), *(self.redis.hget(key, device) for key in hashes)]
+        return list(filter(None, held))
 
     def stored(self):
         devices = sorted(set(self.devices))

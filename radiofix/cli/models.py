@@ -12,7 +12,8 @@ from radiofix.errors import RadiofixError
 from radiofix.settings import Settings
 
 if TYPE_CHECKING:
-    from radiofix.store.releases import Releases, ReleaseStore, Serving
+    from radiofix.store.releases import Releases, ReleaseStore
+    from radiofix.store.roster import Serving
 
 Action = Callable[["ReleaseStore"], Awaitable["Releases"]]
 
@@ -33,18 +34,41 @@ def models() -> None:
 
 @models.command()
 @click.argument("folder", metavar="DIR", type=EXISTING)
+@click.option("--force", is_flag=True, help="Even if it shares hardly any AP with the live model.")
 @_wait_option
 @_settings
-def publish(folder: Path, wait_s: float, settings: Settings) -> None:
+def publish(folder: Path, force: bool, wait_s: float, settings: Settings) -> None:
     """Make the model in DIR the one that the group's workers serve, now and after a restart."""
     from radiofix.models.folder import from_files, read_files
     from radiofix.service.clock import now_ms
-    from radiofix.store.releases import Release
+    from radiofix.store.releases import Release, check_same_site
 
     files = read_files(folder)
     model = from_files(files, str(folder))
     release = Release(model.id, model.kind, folder.resolve().name, now_ms())
-    _change(settings, lambda store: store.publish(release, files), wait_s)
+
+    async def change(store: "ReleaseStore") -> "Releases":
+        before = await store.read()
+        live = before.current if before.trusted else None  # else the workers compare it with their own
+        if live and not force:
+            try:
+                live_aps = from_files(await store.files(live.id), live.folder).aps
+            except RadiofixError:  # a sound model must be able to replace a damaged one
+                live = None
+            else:
+                check_same_site(model.aps, live_aps, live.id)
+        releases = await store.publish(release, files, trusted=force or bool(live))
+        workers = (await store.wait_for_workers(releases, wait_s)).values()
+        if wait_s and workers and all(w.refusal and w.seen_ms >= releases.changed_ms for w in workers):
+            await store.withdraw(model.id, before)
+            raise RadiofixError(next(iter(workers)).refusal)
+        return releases
+
+    try:
+        releases, workers = _run(settings, change, 0)
+    except RadiofixError as error:
+        raise RadiofixError(f"Model {model.id} is not published. {error}") from None
+    _confirm(releases, workers if wait_s else None)
 
 
 @models.command()
@@ -53,7 +77,8 @@ def publish(folder: Path, wait_s: float, settings: Settings) -> None:
 @_settings
 def rollback(model_id: str | None, wait_s: float, settings: Settings) -> None:
     """Go back to the model before the current one, or to the model with this ID."""
-    _change(settings, lambda store: store.roll_back(model_id), wait_s)
+    releases, workers = _run(settings, lambda store: store.roll_back(model_id), wait_s)
+    _confirm(releases, workers if wait_s else None)
 
 
 @models.command("list")
@@ -98,10 +123,9 @@ def _run(settings: Settings, act: Action, wait_s: float) -> tuple["Releases", di
     return asyncio.run(run())
 
 
-def _change(settings: Settings, act: Action, wait_s: float) -> None:
-    releases, workers = _run(settings, act, wait_s)
+def _confirm(releases: "Releases", workers: dict[str, "Serving"] | None) -> None:
     click.echo(f"The current model is {(model_id := releases.current_id)}.")
-    if not wait_s:
+    if workers is None:
         return
     if causes := [
         f"{name} serves {serving.model_id}: {serving.refusal or 'it has not changed yet'}"

@@ -57,7 +57,7 @@ def _option(name: str, **options: Any) -> Callable[[Any], Any]:
     help="How long an idle fetch waits at the broker.",
 )
 @_option("verbose", is_flag=True, help="Also log what Faust and aiokafka have to say.")
-@with_settings("kafka", "group", "scans", "events", "rejects", "fixes", "redis")
+@with_settings("kafka", "group", "scans", "events", "rejects", "fixes", "moves", "record", "schema", "redis")
 def worker(processes: int, metrics_port: int | None, **options: Any) -> None:
     """Turn scans from Kafka into fixes in Redis, with the model in DIR.
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from radiofix.doctor.findings import Finding, counted, some
 from radiofix.doctor.kafka_checks import kafka_findings
-from radiofix.doctor.redis_checks import server_findings, worker_findings
+from radiofix.doctor.redis_checks import server_findings
+from radiofix.doctor.worker_checks import worker_findings
 from radiofix.errors import RadiofixError
 from radiofix.models.folder import from_files, load_model
 from radiofix.models.model import Model

@@ -10,12 +10,13 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import GroupCoordinatorNotAvailableError, KafkaError
 
 from radiofix.doctor.findings import Finding, counted, some
-from radiofix.doctor.sampling import Sample, sample_topic
+from radiofix.doctor.sampling import WATCH_S, Sample, sample_topic
 from radiofix.doctor.traffic import reject_findings, report_findings, scan_findings
 from radiofix.errors import RadiofixError
 from radiofix.kafka.connection import open_admin
 from radiofix.kafka.topics import worker_topics
 from radiofix.models.model import Model
+from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 
 _MOST_LAG_S = 10
@@ -158,7 +159,8 @@ async def _readers(
 
 def _arrived_lately(sample: Sample) -> float:
     """How many messages came in the last `_MOST_LAG_S`. A lag under that is normal."""
-    ages_s = np.array([-(record.timestamp or 0) / 1000 for record in sample.records] or [0.0])
-    ages_s += sample.age_s - ages_s.min()
-    sampled_s = max(np.ptp(ages_s), 1.0)  # a busy topic's sample covers only a moment
+    ages_s = (now_ms() - sample.arrival_ms) / 1000
+    sampled_s = (
+        max(np.ptp(ages_s), WATCH_S) if len(ages_s) else 1
+    )  # a busy topic's sample covers only a moment
     return np.count_nonzero(ages_s <= _MOST_LAG_S) * max(_MOST_LAG_S / sampled_s, 1)

@@ -3,16 +3,22 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from radiofix.kafka.reader import open_reader, read_between, timestamps_ms
+from radiofix.kafka.arrivals import log_times
+from radiofix.kafka.reader import Offsets, decode_records, open_reader, read_between, timestamps_ms
 from radiofix.kafka.records import Record
+from radiofix.kafka.registry import Registry
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
-from radiofix.signals.wire import is_sane
+from radiofix.signals.arrays import Int64s
+from radiofix.signals.wire import Decoded, ScanDecoder
 
+WATCH_S = 1.5  # records that arrive meanwhile show whether their producers' clocks are right
 _MOST_RECORDS = 60_000
 _MOST_BYTES = 64 << 20
 _READING_S = 20
@@ -21,37 +27,60 @@ _READING_S = 20
 @dataclass(frozen=True)
 class Sample:
     records: list[Record]  # in each partition's order
+    arrival_ms: Int64s  # of each: as seen, or else by its neighbours' timestamps
     first: dict[int, int]  # each partition's oldest offset
     end: dict[int, int]
-    age_s: float  # of the newest record
+
+    @property
+    def age_s(self) -> float:
+        """Of the newest record."""
+        return float(now_ms() - self.arrival_ms.max(initial=0)) / 1000
+
+    def decode(self, decoder: ScanDecoder) -> Decoded:
+        latest_ms = np.maximum(timestamps_ms(self.records), self.arrival_ms)
+        return decode_records(self.records, decoder, latest_ms)
 
 
 async def sample_topic(settings: Settings, topic: str, partitions: Sequence[int], seconds: float) -> Sample:
     """The records of the `seconds` up to the topic's newest."""
-    records: list[Record] = []
-    async with open_reader(settings, topic) as consumer:
-        assigned = [TopicPartition(topic, partition) for partition in partitions]
-        async with asyncio.timeout(_READING_S):
-            first, end = await consumer.beginning_offsets(assigned), await consumer.end_offsets(assigned)
-            unread = {each for each in assigned if end[each] > first[each]}
-            # From the end back, so that records which are large, or slow to come, cost only the oldest.
-            until, step, size = dict(end), 100, 0
-            while unread and size < _MOST_BYTES and len(records) < _MOST_RECORDS:
-                since = {each: max(first[each], until[each] - step) for each in unread}
-                older = await read_between(consumer, since, until)
-                records[:0] = older
-                size += sum(len(record.value or b"") for record in older)
-                oldest_ms = max((record.timestamp or 0 for record in records), default=0) - 1000 * seconds
-                done = {record.partition for record in older if (record.timestamp or 0) < oldest_ms}
-                unread = {each for each in unread if since[each] > first[each] and each.partition not in done}
-                until, step = since, min(2 * step, 1600)
-
-    stamps_ms = timestamps_ms(records)
-    stamps_ms = np.where(is_sane(stamps_ms, now_ms()), stamps_ms, now_ms())
-    newest_ms = stamps_ms.max(initial=0)
+    assigned = [TopicPartition(topic, partition) for partition in partitions]
+    async with open_reader(settings, topic) as consumer, asyncio.timeout(_READING_S):
+        first, before = await consumer.beginning_offsets(assigned), await consumer.end_offsets(assigned)
+        await asyncio.sleep(WATCH_S if first != before else 0)
+        end, watched_ms = await consumer.end_offsets(assigned), now_ms()
+        records = await _read_back(consumer, first, end, seconds)
+    await Registry(settings).unwrap(records)
+    seen = np.array([r.offset >= before[TopicPartition(topic, r.partition)] for r in records], bool)
+    arrival_ms = np.where(seen, watched_ms, _log_times(records))
+    kept = np.flatnonzero(arrival_ms >= arrival_ms.max(initial=0) - 1000 * seconds)
     return Sample(
-        [records[row] for row in np.flatnonzero(stamps_ms >= newest_ms - 1000 * seconds)],
+        [records[row] for row in kept],
+        arrival_ms[kept],
         {each.partition: offset for each, offset in first.items()},
         {each.partition: offset for each, offset in end.items()},
-        (now_ms() - newest_ms) / 1000,
     )
+
+
+async def _read_back(
+    consumer: AIOKafkaConsumer, first: Offsets, end: Offsets, seconds: float
+) -> list[Record]:
+    """From the end back, so that records which are large, or slow to come, cost only the oldest."""
+    records: list[Record] = []
+    unread, until, step, size, newest_ms = {each for each in end if end[each] > first[each]}, end, 100, 0, 0
+    while unread and size < _MOST_BYTES and len(records) < _MOST_RECORDS:
+        since = {each: max(first[each], until[each] - step) for each in unread}
+        older = sorted(await read_between(consumer, since, until, _MOST_BYTES), key=attrgetter("partition"))
+        records[:0] = older
+        size += sum(record.size for record in older)
+        times_ms = _log_times(older)
+        newest_ms = max(newest_ms, int(times_ms.max(initial=0)))
+        done = {older[row].partition for row in np.flatnonzero(times_ms < newest_ms - 1000 * seconds)}
+        unread = {each for each in unread if since[each] > first[each] and each.partition not in done}
+        until, step = since, min(2 * step, 1600)
+    return sorted(records, key=attrgetter("partition"))
+
+
+def _log_times(records: Sequence[Record]) -> Int64s:
+    """Of records that are sorted by partition."""
+    times_ms = [log_times(timestamps_ms(list(own))) for _, own in groupby(records, attrgetter("partition"))]
+    return np.minimum(np.concatenate([np.zeros(0, np.int64), *times_ms]), now_ms())

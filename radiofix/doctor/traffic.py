@@ -9,7 +9,8 @@ import numpy as np
 
 from radiofix.doctor.findings import Finding, Level, counted, some
 from radiofix.doctor.sampling import Sample
-from radiofix.kafka.reader import decode_records
+from radiofix.kafka.reader import timestamps_ms
+from radiofix.kafka.records import IN_TRANSIT_MS
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import Scans
@@ -19,11 +20,12 @@ from radiofix.signals.wire import Decoded, ReportDecoder, ScanDecoder
 
 _NOTABLE_SHARE = 0.05
 _OLD_MS = 600_000
+PRODUCER_CLOCK_REMEDY = "Set its clock by NTP. Only the times of its own devices suffer."
 _RETRAIN = "Run `radiofix adapt` on recent scans, or survey again."
 
 
 def scan_findings(sample: Sample, model: Model | None) -> Iterator[Finding]:
-    decoded = decode_records(sample.records, ScanDecoder(model.aps if model else ()))
+    decoded = sample.decode(ScanDecoder(model.aps if model else ()))
     scans = decoded.scans
     yield from _message_findings("scans", sample, decoded)
     if not len(scans):
@@ -55,7 +57,7 @@ def scan_findings(sample: Sample, model: Model | None) -> Iterator[Finding]:
 
 
 def report_findings(sample: Sample) -> Iterator[Finding]:
-    decoded = decode_records(sample.records, ReportDecoder())
+    decoded = sample.decode(ReportDecoder())
     yield from _message_findings("reports", sample, decoded)
     reports = decoded.scans
     receivers, receiver = np.unique(reports.device.astype(str), return_inverse=True)
@@ -93,6 +95,16 @@ def _message_findings(subject: str, sample: Sample, decoded: Decoded) -> Iterato
             f"At partition {record.partition}, offset {record.offset}: {detail}",
             "Fix the sender: examples/schemas has the form of each message.",
         )
+    ahead_ms = timestamps_ms(sample.records) - sample.arrival_ms
+    off = [row for row in np.flatnonzero(np.abs(ahead_ms) > IN_TRANSIT_MS) if sample.records[row].shows_clock]
+    if off:
+        record, minutes = sample.records[off[-1]], ahead_ms[off[-1]] / 60_000
+        found = (
+            f"{len(off):,} of {counted(total, 'message')} come from a producer whose clock is off. "
+            f"At partition {record.partition}, offset {record.offset}, it is {abs(minutes):,.1f} minutes "
+            f"{'fast' if minutes > 0 else 'slow'}."
+        )
+        yield Finding("warning", "clocks", found, PRODUCER_CLOCK_REMEDY)
     if decoded.wrong_clocks > _NOTABLE_SHARE * total:
         yield Finding(
             "warning",
@@ -101,7 +113,7 @@ def _message_findings(subject: str, sample: Sample, decoded: Decoded) -> Iterato
             "so their arrival stands in.",
             "Send epoch milliseconds from a clock set by NTP, or send no `time`.",
         )
-    delay_ms = decoded.arrival_ms - scans.time_ms
+    delay_ms = (decoded.arrival_ms - scans.time_ms)[decoded.dated]
     if 2 * len(old_ms := delay_ms[delay_ms > _OLD_MS]) > total:
         yield Finding(
             "warning",

@@ -3,6 +3,7 @@
 aiokafka has no seam for that, so this leans on private names of its pinned version, under contract tests.
 """
 
+import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
@@ -55,6 +56,15 @@ class _Fetcher(Fetcher):
     async def fetched_records(self, *arguments: Any, **options: Any) -> Any:
         self.bytes_left = _POLL_BYTES
         return await self._drain(*arguments, **options)
+
+    async def close(self) -> None:
+        """aiokafka's lets out the cancellation of a fetch that waits to retry, as in an outage."""
+        tasks = [self._fetch_task, *self._pending_tasks]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        self._pending_tasks.clear()
+        await super().close()
 
 
 class _Unread:

@@ -12,12 +12,11 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
 
 from radiofix.kafka.connection import REQUEST_TIMEOUT_MS, client_arguments, start_client
-from radiofix.kafka.records import RELAYED
+from radiofix.kafka.records import IN_TRANSIT_MS, RELAYED
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 
 MAX_REQUEST_BYTES = 1_000_000  # Azure Event Hubs hangs up on a request of over 1,046,528
-IN_TRANSIT_MS = 30_000  # a timestamp this old when it reaches Kafka can still be from a right clock
 _BATCH_BYTES = 256 << 10
 
 

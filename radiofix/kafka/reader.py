@@ -10,10 +10,11 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaError
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.kafka.connection import REQUEST_TIMEOUT_MS, start_client
 from radiofix.kafka.consumer import new_consumer
 from radiofix.kafka.records import Record
+from radiofix.kafka.registry import Registry
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 from radiofix.signals.arrays import Int64s
@@ -55,7 +56,7 @@ async def read_between(
         for partition, fetched in (await consumer.getmany(*unread, timeout_ms=100, max_records=1000)).items():
             wanted = [record for record in fetched if record.offset < until[partition]]
             records += wanted
-            size, answered_s = size + sum(len(record.value or b"") for record in wanted), time.monotonic()
+            size, answered_s = size + sum(record.size for record in wanted), time.monotonic()
         if time.monotonic() - answered_s > REQUEST_TIMEOUT_MS / 1000:
             raise RadiofixError(
                 f"Kafka stopped answering for partition {unread[0].partition} of {unread[0].topic}."
@@ -63,12 +64,30 @@ async def read_between(
     return records
 
 
+async def read_one(settings: Settings, source: TopicPartition, offset: int) -> tuple[int, Record | None]:
+    """A partition's end offset, and its record at this offset if it has one. Failures may pass."""
+    try:
+        async with open_reader(settings, source.topic, max_partition_fetch_bytes=1 << 16) as consumer:
+            (end,) = (await consumer.end_offsets([source])).values()
+            records = (
+                await read_between(consumer, {source: offset}, {source: offset + 1}) if offset < end else []
+            )
+    except RadiofixError as error:
+        raise UnavailableError(str(error)) from None
+    await Registry(settings).unwrap(records)
+    return end, next((record for record in records if record.offset == offset), None)
+
+
 def timestamps_ms(records: Sequence[Record]) -> Int64s:
     return np.array([record.timestamp for record in records], np.int64)
 
 
-def decode_records(records: Sequence[Record], decoder: ScanDecoder) -> Decoded:
-    decoded = decoder.decode([record.value for record in records], timestamps_ms(records), now_ms())
+def decode_records(
+    records: Sequence[Record], decoder: ScanDecoder, arrival_ms: Int64s | None = None
+) -> Decoded:
+    """Unless `arrival_ms` is given, the records' timestamps stand for it."""
+    arrival_ms = timestamps_ms(records) if arrival_ms is None else arrival_ms
+    decoded = decoder.decode([record.value for record in records], arrival_ms, now_ms())
     explain_faults(records, decoded.rejects)
     return decoded
 
@@ -76,5 +95,5 @@ def decode_records(records: Sequence[Record], decoder: ScanDecoder) -> Decoded:
 def explain_faults(records: Sequence[Record], rejects: list[Reject]) -> None:
     """A decoder takes a record that could not be read for an empty message. This puts the cause in."""
     for number, reject in enumerate(rejects):
-        if fault := getattr(records[reject.row], "fault", None):
+        if fault := records[reject.row].fault:
             rejects[number] = Reject(reject.row, fault.reason, fault.detail)

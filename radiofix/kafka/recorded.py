@@ -1,44 +1,84 @@
-"""The scans of a range of time, read back from the scans topic."""
+"""The scans of a range of time, read back from the scans topic.
 
-from collections.abc import Iterator
+Kafka's own search by time stops at the first record that is stamped late enough, so one fast producer
+misleads it. This bisects the offsets instead, and judges each place by several records.
+"""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from aiokafka import AIOKafkaConsumer
 
 from radiofix.errors import RadiofixError
-from radiofix.kafka.reader import decode_records, open_reader, read_between
+from radiofix.kafka.arrivals import log_times
+from radiofix.kafka.reader import Offsets, decode_records, open_reader, read_between, timestamps_ms
 from radiofix.kafka.records import Record
+from radiofix.kafka.registry import Registry
+from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
+from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import Scans
 from radiofix.signals.wire import ScanDecoder
 
 MOST_MESSAGES = 120_000
 _MOST_BYTES = 64 << 20
 _STRETCHES = 6
+_PROBED = 16  # records at each place
 
 
 async def read_recorded(settings: Settings, since_ms: int, until_ms: int, most: int = MOST_MESSAGES) -> Scans:
     """The scans that reached Kafka in this range. Of more than `most`, stretches spread evenly over it."""
-    topic = settings.scans_topic
-    async with open_reader(settings, topic) as consumer:
+    topic, records = settings.scans_topic, list[Record]()
+    async with open_reader(
+        settings, topic, max_partition_fetch_bytes=1 << 17, fetch_max_wait_ms=5
+    ) as consumer:
         partitions = sorted(consumer.assignment())
-        ends = await consumer.end_offsets(partitions)
-        starts, stops = [
-            await consumer.offsets_for_times(dict.fromkeys(partitions, ms)) for ms in (since_ms, until_ms)
-        ]
-        spans = {
-            each: (start.offset, stops[each].offset if stops[each] else ends[each])
-            for each, start in starts.items()
-            if start
-        }
-        total = sum(stop - start for start, stop in spans.values())
-        records: list[Record] = []
-        for partition, (start, stop) in spans.items():
-            for first, last in _stretches(start, stop, most / max(total, 1)):
-                most_bytes = _MOST_BYTES * (last - first) // min(total, most)
-                records += await read_between(consumer, {partition: first}, {partition: last}, most_bytes)
+        first, end = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+        # Each bound errs outwards, and the records between are then judged one by one.
+        starts, _ = await _bisect(
+            consumer, first, end, lambda ms: np.mean(ms >= since_ms) >= 0.25, err_early=True
+        )
+        _, stops = await _bisect(
+            consumer, starts, end, lambda ms: np.mean(ms < until_ms) < 0.25, err_early=False
+        )
+        total = sum(stops[each] - starts[each] for each in partitions)
+        for each in partitions:
+            for start, stop in _stretches(starts[each], stops[each], most / max(total, 1)):
+                most_bytes = _MOST_BYTES * (stop - start) // min(total, most)
+                if stretch := await read_between(consumer, {each: start}, {each: stop}, most_bytes):
+                    times_ms = np.stack([stamps_ms := timestamps_ms(stretch), log_times(stamps_ms)])
+                    inside = ((since_ms <= times_ms) & (times_ms < until_ms)).any(axis=0)
+                    records += [stretch[row] for row in np.flatnonzero(inside)]
     if not records:
-        raise RadiofixError(f"{topic} holds no scans from that time. Kafka may have deleted them already.")
+        raise RadiofixError(
+            f"{topic} holds no scans from that time. Kafka may have deleted them already, or their "
+            "producers' clocks are wrong, which `radiofix doctor` shows."
+        )
+    await Registry(settings).unwrap(records)
     return decode_records(records, ScanDecoder()).scans
+
+
+async def _bisect(
+    consumer: AIOKafkaConsumer,
+    low: Offsets,
+    high: Offsets,
+    is_past: Callable[[Int64s], object],
+    *,
+    err_early: bool,
+) -> tuple[Offsets, Offsets]:
+    """For each partition, two near offsets between which its timestamps come to be `is_past`."""
+    low, high = dict(low), dict(high)
+    while wide := [each for each in low if high[each] - low[each] > 2 * _PROBED]:
+        since = {each: (low[each] + high[each] - _PROBED) // 2 for each in wide}
+        records = await read_between(consumer, since, {each: since[each] + _PROBED for each in wide})
+        for each in wide:
+            stamps_ms = timestamps_ms([r for r in records if r.partition == each.partition])
+            past_ms = stamps_ms[stamps_ms <= now_ms()]
+            if is_past(past_ms) if len(past_ms) else err_early:
+                high[each] = since[each] + _PROBED
+            else:
+                low[each] = since[each]
+    return low, high
 
 
 def _stretches(start: int, stop: int, share: float) -> Iterator[tuple[int, int]]:

@@ -19,6 +19,7 @@ from aiokafka.record.legacy_records import LegacyRecordBatch
 from aiokafka.record.util import decode_varint
 
 MAX_BATCH_BYTES = 64 << 20  # decompressed. Producers' batches hold 1 MB by default
+IN_TRANSIT_MS = 30_000  # a timestamp this old when it reaches Kafka can still be from a right clock
 RELAYED = ("radiofix-relayed", b"")  # the header of a record that keeps the timestamp of an earlier arrival
 
 _CHUNK_BYTES = 2 << 20
@@ -45,6 +46,15 @@ class Record(msgspec.Struct, gc=False):
     value: bytes | None
     arrival_known: bool = False  # the timestamp is from the broker, or from a radiofix that relayed it
     fault: Fault | None = None  # if set, this stands for a whole batch, and has no value
+
+    @property
+    def size(self) -> int:
+        return len(self.key or b"") + len(self.fault.batch if self.fault else self.value or b"")
+
+    @property
+    def shows_clock(self) -> bool:
+        """Whether the timestamp says what its producer's clock reads."""
+        return self.timestamp > 0 and not self.arrival_known
 
 
 class Chunk(NamedTuple):
@@ -213,5 +223,7 @@ def _unreadable(source: TopicPartition, batch: bytes, position: int, error: Exce
         fault = Fault("too_large", f"{what} does not decompress into {MAX_BATCH_BYTES >> 20} MiB", batch)
     else:
         fault = Fault("not_json", f"{what} is damaged: {error}", batch)
-    record = Record(source.topic, source.partition, first, 0, None, None, fault=fault)
+    record = Record(
+        source.topic, source.partition, first, header.newest_ms if trusted else 0, None, None, fault=fault
+    )
     return Chunk([record], last + 1, MAX_BATCH_BYTES if too_large else len(batch))

@@ -12,6 +12,8 @@ from radiofix.kafka.connection import open_admin
 from radiofix.settings import Settings
 
 PARTITIONS = 12  # of a topic that we create: it divides evenly among 1, 2, 3, 4, 6 or 12 workers
+# Moves name devices, so Kafka keeps them for no longer than Redis remembers who was forgotten: a week.
+MOVES_CONFIG = {"retention.ms": str(6 * 86_400_000), "segment.ms": str(86_400_000)}
 _CREATING_S = 60.0
 _REFUSED_S = 3.0  # another client, with more rights, may be creating them
 

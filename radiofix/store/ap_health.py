@@ -1,4 +1,4 @@
-"""AP health in Redis: each worker's tally, and each group's findings."""
+"""AP health in Redis: each worker's tally and scores of reference tags, and each group's findings."""
 
 import msgspec
 from redis.asyncio import Redis
@@ -13,6 +13,10 @@ _LIFETIME_S = 60
 
 def tallies(redis: Redis, settings: Settings) -> LiveTable:
     return LiveTable(redis, Keys(settings.redis_prefix).health(settings.group), _LIFETIME_S)
+
+
+def tag_scores(redis: Redis, settings: Settings) -> LiveTable:
+    return LiveTable(redis, Keys(settings.redis_prefix).tags(settings.group), _LIFETIME_S)
 
 
 def findings(redis: Redis, settings: Settings) -> LiveTable:

@@ -1,6 +1,8 @@
 """Forgetting a device."""
 
-import redis.asyncio
+from typing import Any
+
+from redis.asyncio import Redis
 
 from radiofix.store.keys import FEED_SPAN_MS, FEED_TTL_MS, Keys
 
@@ -8,32 +10,42 @@ FORGOTTEN_FOR_MS = 7 * 24 * 3_600_000  # as long as Kafka keeps scans by default
 
 # The deletions come first: a script that has begun to write may go on even when Redis is full.
 _FORGET = """
-local position, last_seen, states, forgotten, feed, feed_seq = unpack(KEYS)
-local device, keep_ms, feed_span_ms, feed_ttl_ms = unpack(ARGV)
-local found = redis.call('DEL', position) + redis.call('HDEL', last_seen, device)
-for _, state in ipairs(redis.call('SMEMBERS', states)) do
-    found = found + redis.call('HDEL', state, device)
+local position, unregistered, last_seen, states, forgotten, feed, feed_seq = unpack(KEYS)
+local device, at_ms, keep_ms, feed_span_ms, feed_ttl_ms = unpack(ARGV)
+if at_ms ~= '' and redis.call('ZCOUNT', forgotten, at_ms, at_ms) > 0 then
+    return 0 -- another worker has put it back already
 end
+local found = redis.call('DEL', position, unregistered) + redis.call('HDEL', last_seen, device)
 local now = redis.call('TIME')
-local newest = redis.call('ZRANGE', forgotten, -1, -1, 'WITHSCORES')[2] or 0
-local at_ms = math.max(now[1] * 1000 + math.floor(now[2] / 1000), newest + 1)
-redis.call('ZADD', forgotten, at_ms, device)
-redis.call('ZREMRANGEBYSCORE', forgotten, '-inf', at_ms - keep_ms)
-redis.call('PEXPIRE', forgotten, keep_ms)
 local oldest_ms = string.format('%d', now[1] * 1000 - feed_span_ms)
 redis.call('XADD', feed, 'MINID', oldest_ms, '*', 'seq', redis.call('INCR', feed_seq), 'forgotten', device)
 redis.call('PEXPIRE', feed, feed_ttl_ms)
+for _, state in ipairs(redis.call('SMEMBERS', states)) do
+    found = found + redis.call('HDEL', state, device)
+end
+if at_ms == '' then
+    local newest = redis.call('ZRANGE', forgotten, -1, -1, 'WITHSCORES')[2] or 0
+    at_ms = math.max(now[1] * 1000 + math.floor(now[2] / 1000), newest + 1)
+    redis.call('ZREMRANGEBYSCORE', forgotten, '-inf', at_ms - keep_ms)
+end
+redis.call('ZADD', forgotten, 'GT', at_ms, device)
+redis.call('PEXPIRE', forgotten, keep_ms)
 return found
 """
 
 
-async def forget(client: redis.asyncio.Redis, keys: Keys, device: str) -> bool:
-    """Deletes the fix and the state of a device, given by its canonical id, and says whether it had any.
+async def forget(client: Redis, keys: Keys, device: str, at_ms: int | None = None) -> bool:
+    """Deletes the fixes and the state of a device, given by its canonical id, and says whether it had any.
 
     Workers store nothing more until they have dropped its track, and they pass over its scans that
-    reached Kafka before now. A later scan starts a new track.
+    reached Kafka before now. A later scan starts a new track. `at_ms` repeats a forgetting that Redis lost.
     """
-    touched = [keys.position(device), keys.last_seen, keys.states, keys.forgotten, keys.feed, keys.feed_seq]
-    return bool(
-        await client.register_script(_FORGET)(touched, [device, FORGOTTEN_FOR_MS, FEED_SPAN_MS, FEED_TTL_MS])
-    )
+    touched = [keys.position(device), keys.unregistered(device), keys.last_seen, keys.states, keys.forgotten]
+    arguments = [device, at_ms or "", FORGOTTEN_FOR_MS, FEED_SPAN_MS, FEED_TTL_MS]
+    return bool(await client.register_script(_FORGET)([*touched, keys.feed, keys.feed_seq], arguments))
+
+
+async def forgotten_devices(client: Any, keys: Keys, since_ms: int = 0) -> dict[str, int]:
+    """Each device forgotten at or after that time, in the last seven days, and when by Redis's clock."""
+    stored = await client.zrangebyscore(keys.forgotten, since_ms, "+inf", withscores=True)
+    return {device.decode(): int(at_ms) for device, at_ms in stored}

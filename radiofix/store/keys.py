@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 FEED_SPAN_MS, FEED_TTL_MS = 5_000, 10_000
+STATE_TTL_MS = 3_600_000  # how long snapshots outlive the last worker
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,17 @@ class Keys:
 
     @property
     def last_seen(self) -> str:
-        """Hash, device to fix: the last fix of each named device. It does not expire."""
+        """Hash, device to fix: the last fix of each registered device. It does not expire."""
         return f"{self.prefix}:last-seen"
+
+    def unregistered(self, device: str) -> str:
+        """String: the last-seen fix of a device that has left the register. It is not served, and expires."""
+        return f"{self.prefix}:unregistered:{device}"
+
+    @property
+    def registers(self) -> str:
+        """Hash, worker to a digest of its registered devices: a `LiveTable`."""
+        return f"{self.prefix}:registers"
 
     @property
     def feed(self) -> str:
@@ -55,6 +65,10 @@ class Keys:
         """Hash, partition to how far its `state` has got in the topic."""
         return f"{self.prefix}:progress:{group}:{topic}"
 
+    def source(self, group: str) -> str:
+        """String: the topic that the group's `state` comes from."""
+        return f"{self.prefix}:source:{group}"
+
     def releases(self, group: str) -> str:
         """String: the group's published models and which of them serves, as JSON."""
         return f"{self.prefix}:releases:{group}"
@@ -70,6 +84,10 @@ class Keys:
     def health(self, group: str) -> str:
         """Hash, worker to its tally of APs: a `LiveTable`."""
         return f"{self.prefix}:health:{group}"
+
+    def tags(self, group: str) -> str:
+        """Hash, worker to its scores of reference tags: a `LiveTable`."""
+        return f"{self.prefix}:tags:{group}"
 
     @property
     def ailing(self) -> str:

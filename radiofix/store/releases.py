@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
@@ -15,10 +15,10 @@ from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 from radiofix.store.connection import open_redis_async
 from radiofix.store.keys import Keys
-from radiofix.store.live_table import LiveTable
+from radiofix.store.roster import Roster, Serving
 
 KEPT = 5
-_WORKER_LIFETIME_S = 10
+_LEAST_SHARED = 0.2
 
 Files = Mapping[str, bytes]
 
@@ -34,22 +34,14 @@ class Releases(msgspec.Struct, frozen=True):
     history: tuple[Release, ...] = ()  # oldest first
     current_id: str = ""
     changed_ms: int = 0  # rises with each change, so that an old copy is known as one
+    trusted: bool = True  # else each worker first checks that the current model belongs to its site
 
     @property
     def current(self) -> Release | None:
         return next((release for release in self.history if release.id == self.current_id), None)
 
-    def choosing(self, model_id: str, history: tuple[Release, ...]) -> Self:
-        return type(self)(history, model_id, max(now_ms(), self.changed_ms + 1))
-
-
-class Serving(msgspec.Struct):
-    """What one worker last said of itself."""
-
-    model_id: str
-    kind: str
-    seen_ms: int  # the `changed_ms` of the releases that it has acted on
-    refusal: str  # why it does not serve the current release
+    def choosing(self, model_id: str, history: tuple[Release, ...], *, trusted: bool = True) -> Self:
+        return type(self)(history, model_id, max(now_ms(), self.changed_ms + 1), trusted)
 
 
 class ReleaseStore:
@@ -57,7 +49,7 @@ class ReleaseStore:
         self._redis: Any = redis  # its types allow for replies as text, which ours never are
         self._keys, self._group = Keys(settings.redis_prefix), settings.group
         self._releases = self._keys.releases(self._group)
-        self.serving = LiveTable(redis, self._keys.workers(self._group), _WORKER_LIFETIME_S)
+        self._roster = Roster(redis, settings)
 
     async def read(self) -> Releases:
         return msgspec.json.decode(await self._redis.get(self._releases) or b"{}", type=Releases)
@@ -66,12 +58,12 @@ class ReleaseStore:
         stored = await self._redis.hgetall(self._keys.model(self._group, model_id))
         return {name.decode(): content for name, content in stored.items()}
 
-    async def publish(self, release: Release, files: Files) -> Releases:
+    async def publish(self, release: Release, files: Files, *, trusted: bool = True) -> Releases:
         def change(old: Releases) -> Releases:
             others = [each for each in old.history if each.id != release.id]
             # The one that serves now goes last, so that a rollback finds it.
             others.sort(key=lambda each: each.id == old.current_id)
-            return old.choosing(release.id, (*others, release)[-KEPT:])
+            return old.choosing(release.id, (*others, release)[-KEPT:], trusted=trusted)
 
         return await self._update(change, {release.id: files})
 
@@ -94,6 +86,17 @@ class ReleaseStore:
 
         return await self._update(change, {})
 
+    async def withdraw(self, model_id: str, before: Releases) -> Releases:
+        """Undoes the publishing of a model that every worker refused."""
+
+        def change(old: Releases) -> Releases:
+            if old.current_id != model_id:
+                return old
+            others = tuple(each for each in old.history if each.id != model_id)
+            return old.choosing(before.current_id if before.current_id != model_id else "", others)
+
+        return await self._update(change, {})
+
     async def keep_first(self, release: Release, files: Files) -> None:
         """Keeps the model that workers served before anything was published, for a rollback."""
 
@@ -110,7 +113,7 @@ class ReleaseStore:
             if old.changed_ms >= newer.changed_ms or newer.current is None:
                 return old
             others = [each for each in old.history if each.id != newer.current_id]
-            return Releases((*others, newer.current)[-KEPT:], newer.current_id, newer.changed_ms)
+            return msgspec.structs.replace(newer, history=(*others, newer.current)[-KEPT:])
 
         await self._update(change, {newer.current_id: files})
 
@@ -129,20 +132,25 @@ class ReleaseStore:
 
         return await self._redis.transaction(transact, self._releases, value_from_callable=True)
 
-    async def workers(self) -> dict[str, Serving]:
-        """Those that are running."""
-        entries = await self.serving.read()
-        return {name: msgspec.json.decode(entry.content, type=Serving) for name, entry in entries.items()}
-
     async def wait_for_workers(self, releases: Releases, wait_s: float) -> dict[str, Serving]:
         """The workers, once each has acted on this change, or when the time is up."""
         deadline = time.monotonic() + wait_s
         while True:
-            workers = await self.workers()
+            workers = await self._roster.workers()
             all_acted = all(each.seen_ms >= releases.changed_ms for each in workers.values())
             if all_acted or time.monotonic() > deadline:
                 return workers
             await asyncio.sleep(0.1)
+
+
+def check_same_site(aps: Collection[str], live_aps: Collection[str], live_id: str) -> None:
+    """Refuses a model that would leave nearly every scan without a fix."""
+    if (shared := len(set(aps).intersection(live_aps))) < _LEAST_SHARED * min(len(aps), len(live_aps)):
+        raise RadiofixError(
+            f"It shares {shared:,} of its {len(aps):,} APs with the live model {live_id}: it has ids like "
+            f"{min(aps)}, and that one like {min(live_aps)}. It seems to be of another site. "
+            "If the APs were all replaced, publish it with --force."
+        )
 
 
 @asynccontextmanager

@@ -56,9 +56,10 @@ for from = 1, #times_ms, AT_ONCE do
         end
     end
 end
-for _, fix in ipairs(plan.named) do
+for pair = 1, #plan.last_seen, 2 do
+    local fix, seen_ms = plan.last_seen[pair], plan.last_seen[pair + 1]
     local device = string.sub(KEYS[positions + fix], plan.prefix_bytes + 1)
-    if not is_newer(redis.call('HGET', last_seen, device), times_ms[fix]) then
+    if not is_newer(redis.call('HGET', last_seen, device), seen_ms) then
         redis.call('HSET', last_seen, device, ARGV[1 + fix])
     end
 end

@@ -11,16 +11,17 @@ import msgspec
 from redis.asyncio import Redis
 from redis.exceptions import NoScriptError
 
+from radiofix.service.clock import now_ms
 from radiofix.service.status import Status
 from radiofix.settings import Settings
 from radiofix.store.connection import retry_redis
-from radiofix.store.keys import FEED_SPAN_MS, FEED_TTL_MS, Keys
+from radiofix.store.keys import FEED_SPAN_MS, FEED_TTL_MS, STATE_TTL_MS, Keys
 
 _SCRIPT = files(__package__).joinpath("write.lua").read_bytes()
 _SCRIPT_SHA = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
-_STATE_TTL_MS = 3_600_000  # how long snapshots outlive the last worker
 _LEAST_FIX_TTL_MS = 60_000  # a worker that lags far behind still gives fixes that can be read
 _AGE_STEP_MS = 10_000  # each lifetime takes an entry in the feed, so there are few
+_SLOW_CLOCK_MS = 30_000
 _PAGE = 2_000
 
 
@@ -29,8 +30,9 @@ class Checkpoint(msgspec.Struct, array_like=True, frozen=True):
 
     version: int = 0  # counts the writes
     offset: int = -1  # of the last record applied
-    record_ms: int = 0  # the highest timestamp among the records applied
+    caught_up_ms: int = 0  # the records after it arrived later than this
     writer: str = ""  # lets a worker know its own write, should the answer get lost
+    digest: int = 0  # of the last record applied; 0 if unknown, and then so is `caught_up_ms`
 
 
 @dataclass
@@ -65,10 +67,10 @@ class Writer:
     """Each call waits for as long as Redis is down or full."""
 
     def __init__(
-        self, redis: Redis, settings: Settings, status: Status, fix_ttl_ms: int, named: Container[str]
+        self, redis: Redis, settings: Settings, status: Status, fix_ttl_ms: int, registered: Container[str]
     ) -> None:
         self._redis: Any = redis  # its types allow for replies as text, which ours never are
-        self._named, self._fix_ttl_ms = named, fix_ttl_ms
+        self.registered, self._fix_ttl_ms = registered, fix_ttl_ms
         self._retry = partial(retry_redis, status, settings, "storing")
         keys = self._keys = Keys(settings.redis_prefix)
         self._state = partial(keys.state, settings.group)
@@ -85,7 +87,7 @@ class Writer:
             "fix_ttl_ms": str(fix_ttl_ms),
             "feed_span_ms": FEED_SPAN_MS,
             "feed_ttl_ms": str(FEED_TTL_MS),
-            "state_ttl_ms": str(max(_STATE_TTL_MS, 2 * fix_ttl_ms)),
+            "state_ttl_ms": str(max(STATE_TTL_MS, 2 * fix_ttl_ms)),
             "prefix_bytes": len(keys.position("").encode()),
         }
 
@@ -104,13 +106,6 @@ class Writer:
             cursor, page = await self._retry(scan)
             yield {device.decode(): snapshot for device, snapshot in page.items()}
 
-    async def forgotten(self, after_ms: int) -> dict[str, int]:
-        """Each device forgotten since then, and when."""
-        read = partial(
-            self._redis.zrangebyscore, self._keys.forgotten, f"({after_ms}", "+inf", withscores=True
-        )
-        return {device.decode(): int(at_ms) for device, at_ms in await self._retry(read)}
-
     async def write(
         self, writes: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
     ) -> WriteResult:
@@ -118,7 +113,7 @@ class Writer:
             "forgotten_ms": str(forgotten_ms),
             "times_ms": fixes.times_ms,
             "fix_ttls_ms": self._shortened_ttls_ms(fixes.ages_ms),
-            "named": [number for number, device in enumerate(fixes.devices, 1) if device in self._named],
+            "last_seen": self._last_seen(fixes),
             "partitions": [
                 {
                     "number": number,
@@ -143,6 +138,19 @@ class Writer:
         verdict, *counts = await self._retry(lambda: self._run(packed))
         overtaken, *emptied = counts or [0]
         return WriteResult(verdict.decode(), overtaken, emptied)
+
+    def _last_seen(self, fixes: NewestFixes) -> list[int]:
+        """For each fix of a registered device: its number, then when it was seen.
+
+        That is its time, or its arrival if its clock is slow: else a reset clock would freeze the place.
+        """
+        pairs: list[int] = []
+        at_ms = now_ms()
+        for row, device in enumerate(fixes.devices):
+            if device in self.registered:
+                time_ms, arrival_ms = fixes.times_ms[row], at_ms - fixes.ages_ms[row] if fixes.ages_ms else 0
+                pairs += row + 1, arrival_ms if arrival_ms - time_ms > _SLOW_CLOCK_MS else time_ms
+        return pairs
 
     def _shortened_ttls_ms(self, ages_ms: Sequence[int]) -> list[str]:
         """A backlog must not keep devices on the map that left long ago. Empty if no scan is old."""

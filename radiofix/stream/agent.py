@@ -1,24 +1,29 @@
-"""The Faust agent: a fetch ► decode ► engine ► Kafka (events, rejects) ► Redis (fixes, state) ► commit."""
+"""The Faust agent: a fetch ► decode ► engine ► Kafka (events, moves) ► Redis (fixes, state) ► commit."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from radiofix.engine.engine import Engine, Outcome
 from radiofix.engine.fixes import Fixes
-from radiofix.kafka.reader import decode_records
+from radiofix.engine.floors import check_fit
+from radiofix.engine.layout import Layout
+from radiofix.kafka.records import IN_TRANSIT_MS
 from radiofix.kafka.rejects import refused_records
 from radiofix.service.clock import now_ms
 from radiofix.service.status import Status
 from radiofix.signals.wire import Decoded
+from radiofix.site.site import Site
 from radiofix.store.writer import NewestFixes
+from radiofix.stream.batch import Batch, TimedScans
 from radiofix.stream.consumer import Assignment, Fetch
 from radiofix.stream.metrics import Metrics, Stopwatch
 from radiofix.stream.publisher import Publisher
 from radiofix.stream.rollout import LoadedModel
-from radiofix.stream.state import State, Unapplied
+from radiofix.stream.state import State
 
 log = logging.getLogger(__name__)
 
@@ -31,90 +36,113 @@ class Agent:
     publisher: Publisher
     status: Status
     metrics: Metrics
+    _storing: asyncio.Lock = field(default_factory=asyncio.Lock)  # from a change in memory until Redis has it
 
-    def use(self, loaded: LoadedModel) -> None:
+    def use_model(self, loaded: LoadedModel) -> None:
         """Other tasks may call this: the agent does not await between decoding and taking snapshots."""
-        self.loaded = loaded
         self.engine.use_model(loaded.model)
+        loaded.health.follow(self.engine.site)
+        self.loaded = loaded
+
+    async def use_site(self, site: Site) -> None:
+        """Prepares in a thread, and changes between two batches. Raises if it does not fit the model."""
+        await asyncio.to_thread(check_fit, self.engine.model, site)
+        layout = await asyncio.to_thread(Layout.of, site, self.engine.layout)
+        await self.publisher.prepare_moves(site)
+        async with self._storing:
+            outcome = self.engine.use_site(layout)
+            self.state.writer.registered = site.names
+            self.loaded.health.follow(site)
+            self.metrics.know_types(site.types.values())
+            await self._store_rezoned(outcome)
 
     async def locate(self, fetches: AsyncIterable[Fetch]) -> None:
-        state, engine = self.state, self.engine
         async for fetch in fetches:
             # A second round is rare: another worker has written, or a device in the fetch was forgotten.
             while not (fetch.finished or fetch.assignment.revoked):
-                await self._take_over(fetch.assignment)
-                await state.detect_recreated_topic(fetch)
-                timer = Stopwatch()
-                with timer.stage("decode"):
-                    records = state.unapplied(fetch)
-                    decoded = self._decode(records)
-                with timer.stage("engine"):
-                    outcome = engine.process(
-                        decoded.scans, decoded.arrival_ms, records.partition[decoded.rows]
-                    )
-                    self.loaded.ap_monitor.observe(decoded.scans, outcome.fixes)
-                with timer.stage("encode"):
-                    newest, writes = _newest(outcome.fixes, decoded), state.writes(outcome, records.reached)
-                    if fetch.tick:
-                        outcome.events += state.expire(fetch.assignment, writes)
-                # Kafka first: once the state is stored, these records are never looked at again.
-                with timer.stage("kafka"):
-                    await self.publisher.send(outcome, refused_records(records.records, decoded.rejects))
-                with timer.stage("redis"):
-                    result = await state.store(writes, newest)
-                if result:
-                    fetch.finished = True
-                    outcome.counts["overtaken"] = result.overtaken
-                    self._count(records, decoded, outcome, timer)
+                async with self._storing:
+                    if await self.state.take_over(fetch.assignment):
+                        await self._store_rezoned(self.engine.rezone())
+                    else:
+                        self._announce(fetch.assignment)
+                        fetch.finished = await self._process(fetch)
 
-    async def _take_over(self, assignment: Assignment) -> None:
-        await self.state.take_over(assignment)
+    async def _process(self, fetch: Fetch) -> bool:
+        """False if Redis refused the results."""
+        state, timelines, timer = self.state, fetch.assignment.timelines, Stopwatch()
+        if fetch.tick:
+            await state.learn_forgotten()
+        fresh = await state.unapplied(fetch)
+        with timer.stage("decode"):
+            batch = Batch.of(fresh, timelines)
+            decoded, timed = batch.decode(self.loaded.decoder)
+            if (forgotten := state.forgotten.came_before(timed, batch, timelines)) is not None:
+                timed = timed.without(forgotten)
+        with timer.stage("engine"):
+            outcome = self.engine.process(
+                timed.scans, timed.arrival_ms, timed.partition, sent_ms=timed.sent_ms
+            )
+            self.loaded.health.observe(timed.scans, outcome)
+        with timer.stage("encode"):
+            newest, writes = _newest(outcome.fixes, timed), state.writes(outcome, fresh)
+            if fetch.tick:
+                lost = state.expire(fetch.assignment, writes)
+                outcome.events += lost.events
+                outcome.moves += lost.moves
+        # Kafka first: once the state is stored, these records are never looked at again.
+        with timer.stage("kafka"):
+            await self.publisher.send(outcome, refused_records(batch.records, decoded.rejects))
+        with timer.stage("redis"):
+            result = await state.store(writes, newest)
+        if result:
+            self.metrics.count_events(outcome.events)
+            if polled := sum(map(len, fetch.records.values())):
+                outcome.counts.update(overtaken=result.overtaken, replayed=polled - len(batch.records))
+                outcome.counts["producer_clock"] = batch.wrong_clocks
+                self.metrics.batch_records.observe([polled])
+                self._count(decoded, timed, outcome, timer)
+        return result is not None
+
+    async def _store_rezoned(self, outcome: Outcome) -> None:
+        """If Redis refuses, the next owner of the snapshots does the same."""
+        if outcome.changed:
+            writes = self.state.writes(outcome, {})
+            await self.publisher.send(outcome, ())
+            if await self.state.store(writes, _newest(outcome.fixes)):
+                self.metrics.count_events(outcome.events)
+
+    def _announce(self, assignment: Assignment) -> None:
         if not (self.status.working or assignment.revoked):
             self.status.working = True
             held = ", ".join(map(str, sorted(assignment.partitions))) or "none (a spare)"
             topic = self.publisher.settings.scans_topic
             log.info("Ready. Partitions of %s: %s. Devices: %d.", topic, held, len(self.engine))
 
-    def _decode(self, records: Unapplied) -> Decoded:
-        decoded = decode_records(records.records, self.loaded.decoder)
-        forgotten = self.state.is_forgotten(decoded.scans.device, decoded.arrival_ms)
-        if forgotten is None or not forgotten.any():
-            return decoded
-        kept = np.flatnonzero(~forgotten)
-        scans, rows, arrival_ms = decoded.scans.take(kept), decoded.rows[kept], decoded.arrival_ms[kept]
-        return replace(decoded, scans=scans, rows=rows, arrival_ms=arrival_ms)
-
-    def _count(self, records: Unapplied, decoded: Decoded, outcome: Outcome, timer: Stopwatch) -> None:
-        metrics = self.metrics
-        for event in outcome.events:
-            metrics.events[event.type].inc()
-        if not (records.records or records.replayed):
-            return
-        scans = len(records.records) - len(decoded.rejects)
-        metrics.scans.inc(scans)
-        metrics.batch_records.observe([len(records.records) + records.replayed])
-        metrics.latency_s.observe(np.maximum(now_ms() - decoded.arrival_ms, 0) / 1000)
+    def _count(self, decoded: Decoded, timed: TimedScans, outcome: Outcome, timer: Stopwatch) -> None:
+        metrics, slow = self.metrics, timed.arrival_ms - timed.sent_ms > IN_TRANSIT_MS
+        metrics.latency_s.observe(
+            np.maximum(now_ms() - np.where(slow, timed.arrival_ms, timed.sent_ms), 0) / 1000
+        )
         if outcome.fixes:
-            metrics.fixes.inc(len(outcome.fixes))
             metrics.accuracy_m.observe(outcome.fixes.accuracy_m)
-        for reject in decoded.rejects:
-            metrics.rejects[reject.reason].inc()
-        ours = {
-            "forgotten": scans - len(decoded.scans),
-            "replayed": records.replayed,
-            "wrong_clock": decoded.wrong_clocks,
-        }
-        for name, count in (*outcome.counts.items(), *ours.items()):
-            if count:
-                metrics.counts[name].inc(count)
+        outcome.counts.update(reject.reason for reject in decoded.rejects)
+        outcome.counts.update(
+            scans=len(decoded.scans),
+            fixes=len(outcome.fixes or ()),
+            forgotten=len(decoded.scans) - len(timed.scans),
+            wrong_clock=decoded.wrong_clocks,
+            odometer_unreadable=decoded.bad_odometers,
+        )
+        metrics.count(outcome.counts)
         timer |= {"model": outcome.model_seconds, "engine": timer["engine"] - outcome.model_seconds}
         for stage, seconds in timer.items():
             metrics.stages_s[stage].observe(seconds)
 
 
-def _newest(fixes: Fixes | None, decoded: Decoded) -> NewestFixes:
+def _newest(fixes: Fixes | None, timed: TimedScans | None = None) -> NewestFixes:
     if fixes is None:
         return NewestFixes()
     newest = fixes.newest()
-    ages_ms = now_ms() - decoded.arrival_ms[newest.row]
+    heard_ms = np.maximum(newest.arrival_ms, timed.sent_ms[newest.row]) if timed else newest.arrival_ms
+    ages_ms = now_ms() - heard_ms
     return NewestFixes(newest.device.tolist(), newest.messages(), newest.time_ms.tolist(), ages_ms.tolist())

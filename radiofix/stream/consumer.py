@@ -2,18 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from radiofix.errors import RadiofixError
+from radiofix.kafka.arrivals import Sighting, Timeline
 from radiofix.kafka.connection import start_client
 from radiofix.kafka.consumer import new_consumer
+from radiofix.kafka.reader import read_one
 from radiofix.kafka.records import Record
+from radiofix.kafka.registry import REGISTRY, Registry
 from radiofix.service.clock import now_ms
 from radiofix.service.status import DEPENDENCIES, Status
 from radiofix.service.tasks import pause
@@ -47,7 +51,11 @@ class Assignment:
     done: dict[int, int] = field(default_factory=dict)  # the next offset to process
     committed: dict[int, tuple[int, str]] = field(default_factory=dict)
     lag: dict[int, int] = field(default_factory=dict)
-    caught_up_ms: dict[int, int] = field(default_factory=dict)  # when it last had no backlog
+    watched_since_ms: int = field(default_factory=now_ms)  # Kafka has answered ever since
+
+    @cached_property
+    def timelines(self) -> dict[int, Timeline]:
+        return {partition: Timeline() for partition in self.partitions}
 
 
 @dataclass(eq=False)
@@ -56,7 +64,6 @@ class Fetch:
 
     assignment: Assignment
     records: dict[int, list[Record]] = field(repr=False)
-    ends: dict[int, int]  # the end offsets of the partitions in `records`, when those were fetched
     tick: bool
     finished: bool = False  # the agent sets it once Redis has the results; only then are offsets committed
 
@@ -73,8 +80,10 @@ class GroupConsumer:
         self.assignment = Assignment(frozenset(), revoked=True)
         self._commit_metadata = commit_metadata
         self._settings, self._status, self._idle_wait_ms = settings, status, idle_wait_ms
+        self._registry = Registry(settings)
         self._kafka: Any = None
         self._in_flight: Fetch | None = None
+        self._assigned = asyncio.Event()
         self._lingering = False
         self._most_records = 8 * _FEWEST_RECORDS
         self._next_tick = self._fetched_at = self._moved_at = time.monotonic()
@@ -100,6 +109,7 @@ class GroupConsumer:
 
     def assign(self, partitions: frozenset[int]) -> None:
         self.assignment = Assignment(partitions)
+        self._assigned.set()
         self._next_tick = self._moved_at = time.monotonic()
 
     def revoke(self) -> None:
@@ -120,9 +130,10 @@ class GroupConsumer:
                 self._next_tick = now + TICK_S
             if polled or tick:
                 records = {source.partition: records for source, records in polled.items()}
-                ends = {source.partition: self._kafka.highwater(source) for source in polled}
-                self._in_flight = Fetch(self.assignment, records, ends, tick)
-                return self._in_flight
+                fetch = self._in_flight = Fetch(self.assignment, records, tick)
+                every = [record for own in records.values() for record in own]
+                await self._status.retry(REGISTRY, "decoding", partial(self._registry.unwrap, every))
+                return fetch
 
     def finish(self, fetch: Fetch) -> None:
         """Notes a fetch that the agent is through with, and sizes the next by how long it took."""
@@ -158,53 +169,46 @@ class GroupConsumer:
 
     async def watchdog(self) -> NoReturn:
         """Measures lag for ever. Raises when the worker would otherwise live on without working."""
-        before: tuple[Assignment, int, dict[int, int]] | None = None
         while True:
             try:
                 self._kafka._coordinator.check_errors()  # before the first assignment, nothing polls
             except KafkaError as error:
                 self._give_up(error)
-            assignment, asked_ms = self.assignment, now_ms()
             try:
                 async with asyncio.timeout(_ANSWER_S):
-                    ends = await self._measure(assignment)
+                    await self._measure(self.assignment)
             except (KafkaError, TimeoutError):
                 trouble = f"Kafka at {self._settings.kafka} does not answer, or has no topic {self.topic}."
                 self._status.down("kafka", "reading", trouble)
+                self.assignment.watched_since_ms = now_ms()
             else:
                 self._status.up("kafka", "reading")
-                # In steady traffic the end offset keeps moving, so also compare with the previous one.
-                for sampled, at_ms, offsets in filter(None, (before, (assignment, asked_ms, ends))):
-                    if sampled is assignment:
-                        assignment.caught_up_ms |= {
-                            p: at_ms for p, end in offsets.items() if assignment.done[p] >= end
-                        }
-                before = (assignment, asked_ms, ends)
             self._check_moving()
-            await pause(TICK_S)
+            await pause(0)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK_S):
+                    await self._assigned.wait()
+            self._assigned.clear()
 
-    async def ends(self, partitions: Collection[int]) -> dict[int, int]:
-        """The end offsets as they are now. It waits while Kafka is down."""
-        sources = [TopicPartition(self.topic, number) for number in partitions]
-        ends = await self._status.retry(
-            "kafka", "asking for offsets", lambda: self._kafka.end_offsets(sources)
-        )
-        return {source.partition: end for source, end in ends.items()}
+    async def probe(self, partition: int, offset: int) -> tuple[int, Record | None]:
+        """A partition's end offset, and its record at this offset. It waits while Kafka is down."""
+        read = partial(read_one, self._settings, TopicPartition(self.topic, partition), offset)
+        return await self._status.retry("kafka", "checking an offset", read)
 
-    async def _measure(self, assignment: Assignment) -> dict[int, int]:
-        """The end offset of each partition held. A worker with none still asks, to know that Kafka is up."""
+    async def _measure(self, assignment: Assignment) -> None:
+        """Notes the end offset of each partition held. A worker with none asks to know that Kafka is up."""
         sources = [TopicPartition(self.topic, number) for number in assignment.partitions or (0,)]
-        ends = {}
-        for source, end in (await self._kafka.end_offsets(sources)).items():
+        asked_ms, ends, answered_ms = now_ms(), await self._kafka.end_offsets(sources), now_ms()
+        for source, end in ends.items():
             with suppress(IllegalStateError):  # not assigned
                 position, number = await self._kafka.position(source), source.partition
                 if assignment.revoked or number not in assignment.partitions:
                     continue
                 # Unlike the last record's offset, the position passes markers and aborted transactions.
                 waiting = self._in_flight.records.get(number) if self._in_flight else None
-                assignment.done[number] = min(waiting[0].offset, position) if waiting else position
-                assignment.lag[number], ends[number] = max(0, end - assignment.done[number]), end
-        return ends
+                done = assignment.done[number] = min(waiting[0].offset, position) if waiting else position
+                assignment.lag[number] = max(0, end - done)
+                assignment.timelines[number].note(Sighting(end, answered_ms, asked_ms), done)
 
     def _check_moving(self) -> None:
         now = time.monotonic()
@@ -212,7 +216,7 @@ class GroupConsumer:
             self._linger(False)
         limit_s = _STALL_S if self._status.working else _JOINING_S
         has_work = held_up or any(self.assignment.lag.values())
-        if not (has_work and all(map(self._status.is_up, DEPENDENCIES))):
+        if not (has_work and all(map(self._status.is_up, (*DEPENDENCIES, REGISTRY)))):
             self._moved_at = now
         elif now - self._moved_at > limit_s:
             raise RadiofixError(

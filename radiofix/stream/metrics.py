@@ -1,7 +1,8 @@
 """The worker's Prometheus metrics. No label holds a device id."""
 
+import collections
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -19,11 +20,13 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Met
 from prometheus_client.registry import Collector
 
 from radiofix.engine.engine import NO_FIX_REASONS, NOTICES
+from radiofix.engine.fixes import Event
 from radiofix.engine.zones import EVENT_TYPES
 
 STAGES = ("decode", "model", "engine", "encode", "kafka", "redis")
 _NO_FIX_REASONS = (*NO_FIX_REASONS, "forgotten")
-_NOTICES = (*NOTICES, "wrong_clock", "overtaken", "replayed")
+_NOTICES = (*NOTICES, "wrong_clock", "producer_clock", "odometer_unreadable", "overtaken", "replayed")
+_MOST_TYPES = 200
 _REJECT_REASONS = ("too_large", "not_json", "bad_field", "no_device")
 _LATENCIES_S = (0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 _ACCURACIES_M = (0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 20, 50)
@@ -70,13 +73,20 @@ class Metrics:
         disable_created_metrics()
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.scans = Counter("radiofix_scans", "Scans decoded.", registry=registry)
-        self.fixes = Counter("radiofix_fixes", "Fixes made.", registry=registry)
-        self.rejects = self._counters("rejects", "Messages refused.", "reason", _REJECT_REASONS)
-        self.events = self._counters("events", "Events sent.", "type", EVENT_TYPES)
-        # By the names under which an outcome counts them.
-        self.counts = self._counters("no_fixes", "Scans that gave no fix.", "reason", _NO_FIX_REASONS)
-        self.counts |= self._counters("notices", "Odd things that were dealt with.", "kind", _NOTICES)
+        self.totals = collections.Counter[str]()  # of everything given to `count`
+        self._counters = {
+            "scans": Counter("radiofix_scans", "Scans decoded.", registry=registry),
+            "fixes": Counter("radiofix_fixes", "Fixes made.", registry=registry),
+            **self._labelled("rejects", "Messages refused.", "reason", _REJECT_REASONS),
+            **self._labelled("no_fixes", "Scans that gave no fix.", "reason", _NO_FIX_REASONS),
+            **self._labelled("notices", "Odd things that were dealt with.", "kind", _NOTICES),
+        }
+        self._events = self._labelled("events", "Events sent.", "type", EVENT_TYPES)
+        meaning, labels = "Events sent, of devices that have a type.", ["type", "device_type"]
+        self._typed_family = Counter("radiofix_events_by_type", meaning, labels, registry=registry)
+        meaning, labels = "Entries into zones, of devices that have a type.", ["floor", "zone", "type"]
+        self._entries = Counter("radiofix_zone_entries", meaning, labels, registry=registry)
+        self._typed_events: dict[str | None, dict[str, Counter]] = {}
         latency = "From a scan's Kafka timestamp until Redis has it."
         self.latency_s = ArrayHistogram("radiofix_latency_seconds", latency, _LATENCIES_S)
         self.accuracy_m = ArrayHistogram("radiofix_accuracy_meters", "The accuracy of fixes.", _ACCURACIES_M)
@@ -92,6 +102,29 @@ class Metrics:
             registry.register(histogram)
         self.stages_s = {stage: stages.labels(stage) for stage in STAGES}
 
+    def count(self, counts: Mapping[str, int]) -> None:
+        """Scans, fixes, and rejects, scans with no fix and notices by the names of their causes."""
+        for name, count in counts.items():
+            if count:
+                self._counters[name].inc(count)
+                self.totals[name] += count
+
+    def know_types(self, device_types: Iterable[str]) -> None:
+        """A column of serial numbers, taken for the type, must not become a label for each device."""
+        if len(distinct := set(device_types)) <= _MOST_TYPES:
+            for name in distinct:
+                self._typed_events[name] = {
+                    kind: self._typed_family.labels(kind, name) for kind in EVENT_TYPES
+                }
+
+    def count_events(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._events[event.type].inc()
+            if of_its_type := self._typed_events.get(event.device_type):
+                of_its_type[event.type].inc()
+                if event.type == "enter":
+                    self._entries.labels(event.floor, event.zone, event.device_type).inc()
+
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         """A gauge that is read at each scrape."""
         Gauge(f"radiofix_{name}", meaning, registry=self.registry).set_function(read)
@@ -100,7 +133,7 @@ class Metrics:
         """The same with labels. `read` gives the level for each set of label values."""
         self.registry.register(_LabelledGauge(f"radiofix_{name}", meaning, labels, read))
 
-    def _counters(self, name: str, meaning: str, label: str, values: Sequence[str]) -> dict[str, Counter]:
+    def _labelled(self, name: str, meaning: str, label: str, values: Sequence[str]) -> dict[str, Counter]:
         """Each starts at 0, so that Prometheus sees its first rise."""
         family = Counter(f"radiofix_{name}", meaning, [label], registry=self.registry)
         return {value: family.labels(value) for value in values}

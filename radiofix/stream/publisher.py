@@ -1,40 +1,85 @@
-"""What the worker sends to Kafka: events, rejects and, if a topic is named for them, fixes."""
+"""What the worker sends to Kafka: events, moves, rejects and, if a topic is named for them, fixes."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 
 import msgspec
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from radiofix.engine.engine import Outcome
+from radiofix.engine.fixes import Move
+from radiofix.errors import RadiofixError
 from radiofix.kafka.producer import send_all
 from radiofix.kafka.rejects import Refused, send_rejects
+from radiofix.kafka.topics import MOVES_CONFIG, ensure_topics
 from radiofix.service.status import Status
 from radiofix.settings import Settings
+from radiofix.site.site import Site
+
+log = logging.getLogger(__name__)
+
+_MOVES_AT_ONCE = 500
+_ENCODER = msgspec.json.Encoder()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Publisher:
     producer: AIOKafkaProducer
     settings: Settings
     status: Status
+    moves_refused: bool = False  # by Kafka. Live fixes must not depend on the rights that history needs
+    _has_moves_topic: bool = False
+
+    async def prepare_moves(self, site: Site) -> None:
+        """Creates their topic, once there is someone to record."""
+        wanted = {"all": True, "registered": bool(site.names), "none": False}[self.settings.record]
+        if wanted and not self._has_moves_topic:
+            create = partial(ensure_topics, self.settings, [self.settings.moves], 1, MOVES_CONFIG)
+            try:
+                await self.status.retry("kafka", "creating topics", create)
+            except RadiofixError:
+                self._give_up_moves()
+            else:
+                self._has_moves_topic, self.moves_refused = True, False
 
     async def send(self, outcome: Outcome, refused: Sequence[Refused]) -> None:
         """Returns once Kafka has everything. It waits while Kafka is down."""
         settings, sends = self.settings, []
         if events := outcome.events:
-            keys, messages = [e.device.encode() for e in events], list(map(msgspec.json.encode, events))
+            keys, messages = [e.device.encode() for e in events], list(map(_ENCODER.encode, events))
             sends.append((settings.events_topic, partial(send_all, keys=keys, values=messages)))
+        if outcome.moves and not self.moves_refused:
+            sends.append((settings.moves, partial(self._send_moves, moves=outcome.moves)))
         if settings.fixes_topic and (fixes := outcome.fixes):
             keys = list(map(str.encode, fixes.device))
             sends.append((settings.fixes_topic, partial(send_all, keys=keys, values=fixes.messages())))
         if refused:
             sends.append((settings.rejects_topic, partial(send_rejects, refused=refused)))
-        await asyncio.gather(
-            *(
-                self.status.retry("kafka", f"sending to {t}", partial(send, self.producer, t))
-                for t, send in sends
+        if sends:
+            retry, producer = partial(self.status.retry, "kafka"), self.producer
+            await asyncio.gather(
+                *(retry(f"sending to {to}", partial(send, producer, to)) for to, send in sends)
             )
-        )
+
+    async def _send_moves(self, producer: AIOKafkaProducer, topic: str, moves: Sequence[Move]) -> None:
+        """As JSON lines under one key, which keeps them in order whichever worker has a device."""
+        starts = range(0, len(moves), _MOVES_AT_ONCE)
+        messages = [_ENCODER.encode_lines(moves[first : first + _MOVES_AT_ONCE]) for first in starts]
+        try:
+            await send_all(producer, topic, repeat(b"moves"), messages)
+        except TopicAuthorizationFailedError:
+            self._give_up_moves()
+
+    def _give_up_moves(self) -> None:
+        if not self.moves_refused:
+            log.warning(
+                "History gets no moves: Kafka does not let this user create or write %s. "
+                "Grant that and restart, or pass --record none.",
+                self.settings.moves,
+            )
+        self.moves_refused = True

@@ -6,140 +6,94 @@ refuses it if another worker has written since. That fences off a worker whose p
 
 import logging
 import secrets
+import zlib
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from operator import attrgetter
 
-import numpy as np
+from msgspec.structs import replace
 
 from radiofix.engine.engine import Engine, Outcome
-from radiofix.engine.fixes import Event
-from radiofix.kafka.reader import timestamps_ms
 from radiofix.kafka.records import Record
-from radiofix.service.clock import now_ms
-from radiofix.signals.arrays import Bools, Int64s, Texts
-from radiofix.signals.wire import is_sane
-from radiofix.store.forget import FORGOTTEN_FOR_MS
 from radiofix.store.writer import Checkpoint, NewestFixes, PartitionWrite, Writer, WriteResult
 from radiofix.stream.consumer import Assignment, Fetch
+from radiofix.stream.forgotten import Forgotten
 
 log = logging.getLogger(__name__)
 
 _SNAPSHOTS_AT_ONCE = 5_000
-_QUIET_MS = 3_000
+_GRACE_MS = 15_000
 
-
-@dataclass(frozen=True)
-class Unapplied:
-    """The n records of a fetch that are still to be applied, each partition's in order."""
-
-    records: list[Record]
-    partition: Int64s
-    record_ms: Int64s
-    reached: dict[int, tuple[int, int]]  # each partition's last offset and highest timestamp, once applied
-    replayed: int  # how many were left out
+Writes = dict[int, PartitionWrite]
+# Given a partition and an offset: the partition's end offset, and the record at that offset if there is one.
+Probe = Callable[[int, int], Awaitable[tuple[int, Record | None]]]
 
 
 class State:
-    def __init__(
-        self, engine: Engine, writer: Writer, ends: Callable[[list[int]], Awaitable[dict[int, int]]]
-    ) -> None:
-        """`ends` asks Kafka for the end offsets of some partitions."""
-        self._engine, self._writer, self._ends = engine, writer, ends
+    def __init__(self, engine: Engine, writer: Writer, forgotten: Forgotten, probe: Probe) -> None:
+        self.writer, self.forgotten = writer, forgotten
+        self._engine, self._probe = engine, probe
         self._name = secrets.token_hex(6)
         self._assignment: Assignment | None = None  # the last that was checked against Redis
         self._checkpoints: dict[int, Checkpoint] = {}
         self._obsolete: dict[int, list[str]] = {}  # snapshots to delete with the next write
-        self._newest_ms: dict[int, int] = {}  # each partition's highest credible timestamp
-        self._busy_ms: dict[int, int] = {}  # when it last had records
-        self._forgotten: dict[str, int] = {}  # oldest first
-        self._forgotten_ms = 0
+        self._replayed_to: dict[int, int] = {}  # in a log that is known to be the checkpoint's
 
-    async def take_over(self, assignment: Assignment) -> None:
-        """Makes memory hold the assigned partitions alone. Those that no other worker wrote to are kept."""
+    async def take_over(self, assignment: Assignment) -> bool:
+        """Makes memory hold the assigned partitions alone. False if it did already.
+
+        Those that no other worker wrote to are kept, and the others loaded.
+        """
         if assignment is self._assignment:
-            return
-        await self._learn_forgotten()
-        stored = await self._writer.progress(assignment.partitions)
-        self._drop(
-            [
-                p
-                for p, held in self._checkpoints.items()
-                if p not in stored or stored[p].version > held.version
-            ]
-        )
-        for partition in stored.keys() - self._checkpoints.keys():
+            return False
+        await self.learn_forgotten()
+        stored, held = await self.writer.progress(assignment.partitions), self._checkpoints
+        self._drop([p for p in held if p not in stored or stored[p].version > held[p].version])
+        for partition in stored.keys() - held.keys():
             obsolete = []
-            async for page in self._writer.snapshots(partition):
+            async for page in self.writer.snapshots(partition):
                 obsolete += self._engine.restore(partition, page)
-            self._checkpoints[partition] = stored[partition]
+            held[partition] = stored[partition]
             if obsolete:
                 self._obsolete[partition] = obsolete
-        self._assignment = assignment
+        for partition, timeline in assignment.timelines.items():
+            if held[partition].digest:
+                timeline.caught_up_ms = max(timeline.caught_up_ms, held[partition].caught_up_ms)
+        self._assignment, self._replayed_to = assignment, {}
+        return True
 
-    async def detect_recreated_topic(self, fetch: Fetch) -> None:
-        """A recreated topic has a log shorter than the stored offset, or newer records at applied offsets."""
-        new = [p for p, end in fetch.ends.items() if end <= self._checkpoints[p].offset]
-        if new:  # or the fetch is old, and another worker has gone on since
-            new = [p for p, end in (await self._ends(new)).items() if end <= self._checkpoints[p].offset]
+    async def unapplied(self, fetch: Fetch) -> dict[int, list[Record]]:
+        """Of each partition that has any, the records that its snapshots do not yet include."""
+        fresh = {}
         for partition, records in fetch.records.items():
-            applied, newest_ms = (
-                records[: self._applied(partition, records)],
-                self._checkpoints[partition].record_ms,
+            checkpoint = self._checkpoints[partition]
+            applied = bisect_right(records, checkpoint.offset, key=attrgetter("offset"))
+            if applied and not await self._is_same_log(partition, records[:applied]):
+                log.warning("The topic was made anew: partition %d is read from its start.", partition)
+                self._checkpoints[partition], applied = Checkpoint(checkpoint.version), 0
+            if applied < len(records):
+                fresh[partition] = records[applied:]
+                self._replayed_to.pop(partition, None)
+        return fresh
+
+    async def _is_same_log(self, partition: int, replayed: list[Record]) -> bool:
+        """Offsets outlive a topic that is made anew. The last record applied tells one log from another."""
+        checkpoint, last = self._checkpoints[partition], replayed[-1]
+        same = replayed[0].offset > self._replayed_to.get(partition, checkpoint.offset)
+        if not same:
+            at_hand = last.offset == checkpoint.offset
+            end, record = (
+                (last.offset + 1, last) if at_hand else await self._probe(partition, checkpoint.offset)
             )
-            if partition not in new and any((record.timestamp or 0) > newest_ms for record in applied):
-                new.append(partition)
-        if new:
-            log.warning("The topic was made anew: partitions %s are read from their start.", sorted(new))
-            self._checkpoints |= {
-                partition: Checkpoint(self._checkpoints[partition].version) for partition in new
-            }
+            same = end > checkpoint.offset and (record is None or checkpoint.digest in (0, _digest(record)))
+        self._replayed_to[partition] = last.offset if same else checkpoint.offset
+        return same
 
-    def unapplied(self, fetch: Fetch) -> Unapplied:
-        fresh = {p: records[self._applied(p, records) :] for p, records in fetch.records.items()}
-        records = [record for records in fresh.values() for record in records]
-        counts = np.array([len(records) for records in fresh.values()], np.int64)
-        record_ms = timestamps_ms(records)
-        at_ms = now_ms()
-        believed_ms = np.where(is_sane(record_ms, at_ms), record_ms, 0)
-        self._busy_ms |= dict.fromkeys(fetch.records, at_ms)
-        reached, first = {}, 0
-        for partition, own in fresh.items():
-            if own:
-                held, rows = self._checkpoints[partition], slice(first, first := first + len(own))
-                reached[partition] = own[-1].offset, max(int(record_ms[rows].max()), held.record_ms)
-                newest_ms = int(believed_ms[rows].max())
-                self._newest_ms[partition] = max(newest_ms, self._newest_ms.get(partition, 0))
-        partition_of_each = np.repeat(np.array(list(fresh), np.int64), counts)
-        replayed = sum(map(len, fetch.records.values())) - len(records)
-        return Unapplied(records, partition_of_each, record_ms, reached, replayed)
-
-    def _applied(self, partition: int, records: list[Record]) -> int:
-        return bisect_right(records, self._checkpoints[partition].offset, key=attrgetter("offset"))
-
-    def is_forgotten(self, devices: Texts, arrival_ms: Int64s) -> Bools | None:
-        """Which scans arrived before their device was forgotten. None where none can have."""
-        if not len(devices) or arrival_ms.min() > self._forgotten_ms:
-            return None
-        return arrival_ms <= np.array([self._forgotten.get(device, 0) for device in devices])
-
-    def clocks(self, assignment: Assignment) -> dict[int, int]:
-        """Each partition's time: that of its newest record, so that a backlog makes no device seem silent.
-
-        The wall clock takes over once the partition has caught up and gone quiet. A source that is itself
-        working off a backlog, and stamps its records as they were first made, does not go quiet.
-        """
-        quiet_ms = {
-            p: at for p, at in assignment.caught_up_ms.items() if at > self._busy_ms.get(p, 0) + _QUIET_MS
-        }
-        return {p: max(self._newest_ms.get(p, 0), quiet_ms.get(p, 0)) for p in self._checkpoints}
-
-    def writes(self, outcome: Outcome, reached: dict[int, tuple[int, int]]) -> dict[int, PartitionWrite]:
+    def writes(self, outcome: Outcome, applied: Mapping[int, list[Record]]) -> Writes:
         """What to store of an outcome. Call it before anything else changes the engine."""
-        writes: dict[int, PartitionWrite] = {}
-        for partition in {*reached, *outcome.partitions.tolist()}:
-            self._change(writes, partition, reached.get(partition))
+        writes: Writes = {}
+        for partition in {*applied, *outcome.partitions.tolist()}:
+            self._change(writes, partition, applied[partition][-1] if partition in applied else None)
         partitions, snapshots = outcome.partitions.tolist(), self._engine.snapshots(outcome)
         for partition, device, snapshot in zip(partitions, outcome.changed, snapshots, strict=True):
             write = writes[partition]
@@ -153,25 +107,32 @@ class State:
             write.deleted += set(obsolete).difference(write.kept)
         return writes
 
-    def expire(self, assignment: Assignment, writes: dict[int, PartitionWrite]) -> list[Event]:
-        """Loses the silent devices. Every partition joins `writes`, so that its snapshots do not expire."""
-        lost = self._engine.expire(self.clocks(assignment))
+    def expire(self, assignment: Assignment, writes: Writes) -> Outcome:
+        """Loses the silent devices. Every partition joins `writes`, so that its snapshots do not expire.
+
+        Silence is judged up to when a partition was last caught up with, so neither a backlog nor a
+        producer's clock causes it. After a start or an outage, devices first get a while to be heard.
+        """
+        since_ms = assignment.watched_since_ms + min(_GRACE_MS, self._engine.limits.silence_ms)
+        clocks = {p: each.caught_up_ms for p, each in assignment.timelines.items()}
+        lost = self._engine.expire({p: at_ms for p, at_ms in clocks.items() if at_ms >= since_ms})
         for device, partition in lost.left:
             self._change(writes, partition).deleted.append(device)
         for partition, checkpoint in self._checkpoints.items():
             writes.setdefault(partition, PartitionWrite(checkpoint))
-        return lost.events
+        return lost
 
-    def _change(
-        self, writes: dict[int, PartitionWrite], partition: int, reached: tuple[int, int] | None = None
-    ) -> PartitionWrite:
+    def _change(self, writes: Writes, partition: int, last: Record | None = None) -> PartitionWrite:
         if partition not in writes:
-            held = self._checkpoints[partition]
-            after = Checkpoint(held.version + 1, *(reached or (held.offset, held.record_ms)), self._name)
-            writes[partition] = PartitionWrite(held, after)
+            before = self._checkpoints[partition]
+            after = replace(before, version=before.version + 1, writer=self._name)
+            if last and self._assignment:
+                caught_up_ms = self._assignment.timelines[partition].caught_up_ms
+                after = Checkpoint(after.version, last.offset, caught_up_ms, self._name, _digest(last))
+            writes[partition] = PartitionWrite(before, after)
         return writes[partition]
 
-    async def store(self, writes: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
+    async def store(self, writes: Writes, fixes: NewestFixes) -> WriteResult | None:
         """None if Redis refused. Memory has then let go of these partitions: take over, and process anew."""
         result = await self._write(writes, fixes)
         emptied = result.emptied if result else ()
@@ -181,9 +142,11 @@ class State:
             pass
         return result
 
-    async def _write(self, writes: dict[int, PartitionWrite], fixes: NewestFixes) -> WriteResult | None:
-        while (result := await self._writer.write(writes, fixes, self._forgotten_ms)).verdict == "forgotten":
-            news = await self._learn_forgotten()
+    async def _write(self, writes: Writes, fixes: NewestFixes) -> WriteResult | None:
+        while (
+            result := await self.writer.write(writes, fixes, self.forgotten.newest_ms)
+        ).verdict == "forgotten":
+            news = await self.learn_forgotten()
             if any(not news.keys().isdisjoint(write.kept) for write in writes.values()):
                 break
         if result.verdict in ("stale", "forgotten"):
@@ -195,29 +158,29 @@ class State:
 
     async def _store_all_snapshots(self, partitions: Iterable[int]) -> bool:
         """False if another worker wrote, Redis lost data or a device was forgotten meanwhile: try again."""
-        whole, forgotten_ms = self._engine.holding(partitions), self._forgotten_ms
+        whole, forgotten_ms = self._engine.holding(partitions), self.forgotten.newest_ms
         for first in range(0, len(whole.changed), _SNAPSHOTS_AT_ONCE):
             rows = slice(first, first + _SNAPSHOTS_AT_ONCE)
             some = Outcome(
                 changed=whole.changed[rows], partitions=whole.partitions[rows], slots=whole.slots[rows]
             )
             result = await self._write(self.writes(some, {}), NewestFixes())
-            if result is None or result.emptied or self._forgotten_ms != forgotten_ms:
+            if result is None or result.emptied or self.forgotten.newest_ms != forgotten_ms:
                 return False
         return True
 
-    async def _learn_forgotten(self) -> dict[str, int]:
-        news = await self._writer.forgotten(self._forgotten_ms)
+    async def learn_forgotten(self) -> dict[str, int]:
+        news = await self.forgotten.refresh()
         self._engine.forget(news)
-        if news:
-            self._forgotten_ms = max(news.values())
-            oldest_ms = self._forgotten_ms - FORGOTTEN_FOR_MS
-            self._forgotten = {device: at for device, at in self._forgotten.items() if at > oldest_ms} | news
         return news
 
     def _drop(self, partitions: list[int]) -> None:
         self._engine.drop(partitions)
         for partition in partitions:
             del self._checkpoints[partition]
-            self._newest_ms.pop(partition, None)
             self._obsolete.pop(partition, None)
+
+
+def _digest(record: Record) -> int:
+    """Never 0."""
+    return 1 + zlib.crc32(record.value or b"", zlib.crc32(b"%d %b" % (record.timestamp, record.key or b"")))

@@ -3,46 +3,54 @@
 import asyncio
 import gc
 import logging
+import sys
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import cast
 
 import uvloop
 from aiohttp import web
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
-from redis.asyncio import Redis
-from redis.exceptions import RedisError
 
 from radiofix.engine.engine import Engine, Limits
+from radiofix.engine.reporter import Recorded
 from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.kafka.connection import client_arguments, open_admin
 from radiofix.kafka.producer import open_producer
+from radiofix.kafka.registry import Registry
 from radiofix.kafka.topics import ensure_topics, worker_topics
 from radiofix.service.listener import listening
 from radiofix.service.probes import Probes
 from radiofix.service.status import DEPENDENCIES, Status
 from radiofix.service.tasks import on_stop, pause, supervised
 from radiofix.settings import Settings
-from radiofix.site.site import Site, read_site
+from radiofix.site.site import Site, watch_site
+from radiofix.site.watch import Watched
 from radiofix.store.connection import open_redis_async, redis_address, retry_redis
+from radiofix.store.keys import Keys
 from radiofix.store.releases import ReleaseStore
+from radiofix.store.roster import Roster
 from radiofix.store.writer import Writer
 from radiofix.stream.agent import Agent
-from radiofix.stream.ap_health import add_ap_gauges
 from radiofix.stream.consumer import IDLE_WAIT_MS, GroupConsumer
 from radiofix.stream.driver import run_agent
+from radiofix.stream.forgotten import Forgotten
+from radiofix.stream.health import add_health_gauges
 from radiofix.stream.metrics import Metrics
 from radiofix.stream.publisher import Publisher
+from radiofix.stream.reporter import Reporter
 from radiofix.stream.rollout import LoadedModel, Rollout, load_folder
 from radiofix.stream.state import State
 
 log = logging.getLogger(__name__)
 
 _METRICS_PORTS = range(9410, 9510)
-_SHARE_HEALTH_S = 10.0
+# Models and sites load in threads. Each NumPy call of the agent gives up the GIL, and by default would wait
+# 5 ms to get it back from one.
+_SWITCH_INTERVAL_S = 0.0001
 _PUBLISHED = "published model "  # the start of a commit's metadata
 
 
@@ -60,17 +68,18 @@ class WorkerConfig:
 def run(config: WorkerConfig) -> None:
     """Returns after SIGTERM or SIGINT, once the batch in hand is stored and committed."""
     scans_topic, *written = worker_topics(config.settings)
-    if scans_topic in written:
+    if scans_topic in (*written, config.settings.moves):
         raise RadiofixError(f"The worker would read what it writes to {scans_topic}. Name another topic.")
     client_arguments(config.settings)  # a mistyped address is reported before the model is loaded
     redis_address(config.settings)
-    site = read_site(config.site_file)
+    Registry(config.settings)
+    site = watch_site(config.site_file)
     with suppress(asyncio.CancelledError):
-        uvloop.run(_work(config, site, load_folder(config.folder, site)))
+        uvloop.run(_work(config, site, load_folder(config.folder, site.current)))
     log.info("Stopped.")
 
 
-async def _work(config: WorkerConfig, site: Site, loaded: LoadedModel) -> None:
+async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) -> None:
     task = asyncio.current_task()
     on_stop(lambda: task and (task.cancelling() or task.cancel()))
     settings, status, metrics = config.settings, Status(), Metrics()
@@ -91,6 +100,8 @@ async def _work(config: WorkerConfig, site: Site, loaded: LoadedModel) -> None:
         url = await enter(listening(probes, config.metrics_host, ports, "--metrics-port"))
         log.info("Loaded %r. Metrics: %s/metrics", loaded.model, url)
         redis = await from_redis(lambda: enter(open_redis_async(settings, writing=True)))
+        cluster = await from_kafka(lambda: _cluster_id(settings))
+        await from_redis(lambda: Roster(redis, settings).check_source(cluster))
         await from_kafka(lambda: ensure_topics(settings, worker_topics(settings)))
         producer = await from_kafka(lambda: enter(open_producer(settings)))
 
@@ -98,36 +109,44 @@ async def _work(config: WorkerConfig, site: Site, loaded: LoadedModel) -> None:
             return _PUBLISHED + rollout.loaded.model.id if rollout.serves_published else ""
 
         consumer = GroupConsumer(settings, status, config.fetch_wait_ms, commit_metadata)
-        engine = Engine(loaded.model, site, config.limits)
-        writer = Writer(redis, settings, status, config.limits.silence_ms, site.names)
-        state = State(engine, writer, consumer.ends)
+        engine = Engine(loaded.model, site.current, config.limits, cast(Recorded, settings.record))
+        writer = Writer(redis, settings, status, config.limits.silence_ms, site.current.names)
+        forgotten = Forgotten(
+            redis, Keys(settings.redis_prefix), partial(retry_redis, status, settings, "reading")
+        )
+        state = State(engine, writer, forgotten, consumer.probe)
         agent = Agent(loaded, engine, state, Publisher(producer, settings, status), status, metrics)
-        rollout = Rollout(ReleaseStore(redis, settings), loaded, site, agent.use)
+        metrics.know_types(site.current.types.values())
+        await agent.publisher.prepare_moves(site.current)
+        rollout = Rollout(ReleaseStore(redis, settings), loaded, site, agent.use_model)
         await from_redis(rollout.start)
-        stack.push_async_callback(rollout.leave)
+        reporter = Reporter(redis, settings, cluster, site, agent, rollout)
+        stack.push_async_callback(reporter.leave)
         if not rollout.serves_published:
             await _warn_of_lost_release(settings, rollout.loaded)
         await from_kafka(consumer.start)
         stack.push_async_callback(consumer.stop)
-        _add_gauges(metrics, engine, consumer, rollout)
-        _tune_gc()
+        _add_gauges(agent, consumer, rollout, site)
+        _tune_interpreter()
         await pause(0)
-        async with supervised(consumer.watchdog(), rollout.follow(), _share_health(rollout, redis, settings)):
+        jobs = [consumer.watchdog(), rollout.follow(), reporter.report(), reporter.share_health()]
+        if config.site_file:
+            jobs += site.follow(agent.use_site), reporter.sweep_last_seen()
+        async with supervised(*jobs):
             await run_agent(consumer, agent.locate)
 
 
-def _tune_gc() -> None:
-    """A batch makes thousands of short-lived objects, and few cycles. Few passes are needed."""
+async def _cluster_id(settings: Settings) -> str:
+    async with open_admin(settings) as admin:
+        return (await admin.describe_cluster()).get("cluster_id") or ""
+
+
+def _tune_interpreter() -> None:
+    """A batch makes thousands of short-lived objects, and few cycles. The collector has little to do."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
-
-
-async def _share_health(rollout: Rollout, redis: Redis, settings: Settings) -> NoReturn:
-    while True:
-        await pause(_SHARE_HEALTH_S)
-        with suppress(RedisError):
-            await rollout.loaded.ap_monitor.share(redis, settings)
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
 
 
 async def _warn_of_lost_release(settings: Settings, loaded: LoadedModel) -> None:
@@ -144,7 +163,9 @@ async def _warn_of_lost_release(settings: Settings, loaded: LoadedModel) -> None
                 )
 
 
-def _add_gauges(metrics: Metrics, engine: Engine, consumer: GroupConsumer, rollout: Rollout) -> None:
+def _add_gauges(agent: Agent, consumer: GroupConsumer, rollout: Rollout, site: Watched[Site]) -> None:
+    metrics, engine, publisher = agent.metrics, agent.engine, agent.publisher
+
     def lags() -> dict[tuple[str, ...], int]:
         assignment = consumer.assignment
         return {} if assignment.revoked else {(str(p),): lag for p, lag in assignment.lag.items()}
@@ -158,4 +179,8 @@ def _add_gauges(metrics: Metrics, engine: Engine, consumer: GroupConsumer, rollo
     metrics.gauge(
         "model_refused", "1 while the published model is not served.", lambda: bool(rollout.refusal)
     )
-    add_ap_gauges(metrics, lambda: rollout.loaded.ap_monitor.ailing)
+    metrics.gauge("site_broken", "1 while an edit to the site file is not taken.", lambda: bool(site.mistake))
+    metrics.gauge(
+        "moves_refused", "1 if Kafka does not take history's moves.", lambda: publisher.moves_refused
+    )
+    add_health_gauges(metrics, lambda: agent.loaded.health)

@@ -1,22 +1,34 @@
 import asyncio
 import json
+import threading
 import time
 from dataclasses import replace
 
+import pytest
+from confluent_kafka import Producer
+
 from infra.services import HOST, Redis, free_port
-from radiofix.doctor import examine, redis_checks
+from radiofix.doctor import examine, sampling, worker_checks
 from radiofix.kafka.topics import ensure_topics
 from radiofix.signals.wire import encode_scans
 from radiofix.upkeep.health.findings import Ailing
 from tests.ingest.support import create_topic, produce
-from tests.support import skip_if_unavailable
+from tests.support import skip_if_unavailable, wait_until
+
+
+@pytest.fixture(autouse=True)
+def short_watch(monkeypatch):
+    monkeypatch.setattr(sampling, "WATCH_S", 0.2)
 
 
 def findings(settings, folder=None):
-    """Each subject's level and text; of several, the last."""
+    """Each subject's level and text; of several, the last level and every text."""
 
     async def collect():
-        return {f.subject: (f.level, f"{f.found} {f.remedy}") async for f in examine(settings, folder, 60)}
+        found = {}
+        async for f in examine(settings, folder, 60):
+            found[f.subject] = f.level, f"{found.get(f.subject, ('', ''))[1]}{f.found} {f.remedy} "
+        return found
 
     return asyncio.run(collect())
 
@@ -56,6 +68,24 @@ def test_local_time_sent_as_utc_is_noticed(settings):
         settings, settings.scans_topic, [{"device": "a", "time": time.time() - 18_000, "rssi": {"x": -60}}]
     )
     assert "about 300 minutes before they arrive" in findings(settings)["clocks"][1]
+
+
+def test_a_slow_producer_is_noticed_with_no_worker_running(settings):
+    create_topic(settings, settings.scans_topic, 1)
+    producer, done = Producer({"bootstrap.servers": settings.kafka}), threading.Event()
+
+    def trickle():
+        while not done.wait(0.05):
+            scan = b'{"device": "a", "rssi": {"x": -60}}'
+            producer.produce(settings.scans_topic, scan, timestamp=round(1000 * time.time()) - 360_000)
+            producer.flush(60)
+
+    threading.Thread(target=trickle).start()
+    try:
+        found = wait_until(lambda: "clocks" in (found := findings(settings)) and found)
+    finally:
+        done.set()
+    assert "6.0 minutes slow" in found["clocks"][1] and found["scans"][0] == "ok"
 
 
 def test_each_fault_of_the_traffic_is_named_with_a_remedy(settings, knn_folder, small_world):
@@ -112,7 +142,7 @@ def test_ailing_aps_are_named_and_eviction_is_noticed(new_settings, monkeypatch)
     async def ailing_aps(redis, settings):
         return [Ailing("02:00:00:00:00:01", "Ward B door", "silent", "Not heard.", "3", 1, 2)]
 
-    monkeypatch.setattr(redis_checks, "ailing_aps", ailing_aps)
+    monkeypatch.setattr(worker_checks, "ailing_aps", ailing_aps)
     with skip_if_unavailable(), Redis("--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru") as server:
         found = findings(new_settings(redis=server.url))
     assert "1 silent AP:\nWard B door (floor 3): Not heard." in found["AP health"][1]

@@ -33,3 +33,18 @@ async def test_a_range_is_read_whole_or_sampled_evenly(settings, small_world):
     assert np.bincount((sample.time_ms - start_ms) // 100_000).min() > 150
     with pytest.raises(RadiofixError, match="no scans from that time"):
         await read_recorded(settings, start_ms + 400_000, start_ms + 500_000)
+
+
+async def test_wrong_clocks_hide_nobody_elses_scans(settings):
+    at_ms, hour_ms = 1000 * int(time.time()), 3_600_000
+    await ensure_topics(settings, [settings.scans_topic], partitions=1)
+    stamps_ms = [("fast", at_ms + hour_ms // 2)]
+    for sent_ms in range(at_ms - 2 * hour_ms, at_ms, 10_000):
+        stamps_ms += ("right", sent_ms), ("slow", sent_ms - 5 * hour_ms)
+    messages = [b'{"device": "%b", "rssi": {"ap": -60}}' % device.encode() for device, _ in stamps_ms]
+    async with open_producer(settings) as producer:
+        await send_all(
+            producer, settings.scans_topic, [b""] * len(messages), messages, [ms for _, ms in stamps_ms]
+        )
+    scans = await read_recorded(settings, at_ms - hour_ms, at_ms)
+    assert scans.time_ms[scans.device == "right"].tolist() == list(range(at_ms - hour_ms, at_ms, 10_000))

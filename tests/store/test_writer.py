@@ -6,7 +6,7 @@ import pytest
 
 from radiofix.service.status import Status
 from radiofix.store.connection import open_redis_async
-from radiofix.store.forget import forget
+from radiofix.store.forget import forget, forgotten_devices
 from radiofix.store.keys import Keys
 from radiofix.store.writer import Checkpoint, NewestFixes, PartitionWrite, Writer
 
@@ -100,7 +100,7 @@ async def test_nothing_is_stored_until_the_worker_knows_whom_to_forget(writer, r
     assert (await writer.write(step(1, {NAMED: b"track"}), fixes({NAMED: 2}), 0)).verdict == "forgotten"
     assert not await held(writer)
     assert not await redis.exists(keys.position(NAMED), keys.last_seen)
-    forgotten = await writer.forgotten(0)
+    forgotten = await forgotten_devices(redis, keys)
     assert forgotten[NAMED] < forgotten["unknown"]
     assert (await writer.write(step(1, {}), NewestFixes(), forgotten["unknown"])).verdict == "stored"
 

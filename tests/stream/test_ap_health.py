@@ -12,7 +12,7 @@ from radiofix.site.site import Site, read_site
 from radiofix.store import ap_health
 from radiofix.store.ap_health import ailing_aps
 from radiofix.store.connection import open_redis_async
-from radiofix.stream.ap_health import MOST_LABELLED, ApMonitor, add_ap_gauges
+from radiofix.stream.health import MOST_LABELLED, SharedHealth, add_health_gauges
 from radiofix.stream.metrics import Metrics
 from radiofix.upkeep.health.findings import Ailing
 
@@ -20,10 +20,10 @@ from radiofix.upkeep.health.findings import Ailing
 def watch_of(model, world, devices):
     """Three minutes of these devices, standing by the first AP, which is dead."""
     crowd = Crowd.standing(world.without(world.aps[:1]), [(name, *world.ap_xy[0], "1") for name in devices])
-    engine, watch = Engine(model, Site()), ApMonitor(model)
+    engine, watch = Engine(model, Site()), SharedHealth(model, Site())
     for at_ms in range(START_MS, START_MS + 180_000, 2000):
         scans = crowd.between(at_ms, at_ms + 1000).scans.numbered_from(model.aps)
-        watch.observe(scans, engine.process(scans).fixes)
+        watch.observe(scans, engine.process(scans))
     return watch
 
 
@@ -51,9 +51,9 @@ async def test_workers_add_up_their_tallies_until_they_are_gone(
 
 
 def test_metrics_count_every_ap_but_label_few(knn_folder):
-    watch, metrics = ApMonitor(radiofix.load(knn_folder)), Metrics()
+    watch, metrics = SharedHealth(radiofix.load(knn_folder), Site()), Metrics()
     registry = metrics.registry
-    add_ap_gauges(metrics, lambda: watch.ailing)
+    add_health_gauges(metrics, lambda: watch)
     watch.ailing = [Ailing(f"ap-{n}", f"ward {n}", "silent", "", "1", 0, 0) for n in range(500)]
     assert registry.get_sample_value("radiofix_aps_ailing", {"problem": "silent"}) == 500
     assert registry.get_sample_value("radiofix_aps_ailing", {"problem": "new"}) == 0

@@ -154,11 +154,11 @@ def test_the_broker_restarted(new_rig):
         assert worker.child.output().count("Waiting for Kafka") == 1
 
 
-def recreate_topic(rig, between=lambda: None):
+def recreate_topic(rig, between=lambda: None, partitions=PARTITIONS):
     admin, topic = AdminClient({"bootstrap.servers": rig.settings.kafka}), rig.settings.scans_topic
     admin.delete_topics([topic])[topic].result()
     between()
-    wait_until(lambda: admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].exception() is None)
+    wait_until(lambda: admin.create_topics([NewTopic(topic, partitions)])[topic].exception() is None)
     rig.reconnect()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -82,6 +83,29 @@ def test_publish_refuse_roll_back_and_restart(rig, cli, new_folder, tmp_path):
     assert worker.child.stop() == 0
     rig.redis.delete(releases)
     rig.start().child.wait_for(f"last ran the published model {new_id}")
+
+
+def test_another_sites_model_and_another_sites_worker_are_refused(rig, cli, small_survey, tmp_path):
+    def publish(*options):
+        return cli.run("models", "publish", *options, settings=rig.settings, check=False)
+
+    def start_other_site():
+        other = replace(rig.settings, scans_topic=f"{rig.settings.group}.other")
+        return cli.run("worker", rig.folder, "--metrics-port", 0, settings=other, check=False)
+
+    elsewhere = replace(small_survey.scans, aps=[f"mall-{ap}" for ap in small_survey.scans.aps])
+    save_model(fit_model(replace(small_survey, scans=elsewhere), "knn", {}, Training()), tmp_path / "mall")
+    worker = rig.start().wait_ready()
+    assert "is reading topic" in start_other_site().stderr
+    assert "shares 0 of its 12 APs" in publish("mall").stderr
+    worker.child.wait_until(lambda: worker.metric("model_refused") == 0)
+    rig.send(1)
+    rig.wait_fresh(worker)
+    assert worker.child.stop() == 0
+
+    assert "holds the tracks of topic" in start_other_site().stderr
+    assert publish(rig.folder, "--force").returncode == 0
+    assert "shares 0 of its 12 APs" in publish("mall").stderr
 
 
 async def test_only_the_latest_few_are_kept_and_a_rollback_finds_the_one_before(redis_settings):

@@ -18,6 +18,8 @@ from infra.services import free_port
 from radiofix.kafka.topics import PARTITIONS, ensure_topics
 from radiofix.store.connection import open_redis_async
 from radiofix.store.forget import forget
+from tests.doctor.test_doctor import findings
+from tests.kafka.batches import batch_of, send_batches, with_bad_header_name
 from tests.rig import CENTIMETRE, DEVICES
 from tests.support import read_topic, wait_until
 
@@ -84,7 +86,7 @@ def test_fixes_equal_locate_and_broken_messages_are_rejected(rig, tmp_path):
     assert sum(max(each.offset, 0) for each in committed) == len(sources)
 
 
-def test_a_message_over_the_size_limits_is_rejected_in_part(rig):
+def test_what_is_too_large_is_rejected_in_part_and_odd_headers_do_no_harm(rig):
     settings, admin = rig.settings, AdminClient({"bootstrap.servers": rig.settings.kafka})
     limits = {settings.scans_topic: 4_000_000, settings.rejects_topic: 20_000}
     topics = [NewTopic(topic, 1, config={"max.message.bytes": str(limit)}) for topic, limit in limits.items()]
@@ -93,9 +95,16 @@ def test_a_message_over_the_size_limits_is_rejected_in_part(rig):
     producer = Producer({"bootstrap.servers": settings.kafka, "message.max.bytes": 4_000_000})
     producer.produce(settings.scans_topic, b"\x01" * 3_000_000)
     assert producer.flush(60) == 0
+    odd = [with_bad_header_name(rig.messages[:DEVICES]), batch_of([b" " * 900_000] * 80, "zstd")]
+    asyncio.run(send_batches(settings, settings.scans_topic, odd))
+    rig.sent = DEVICES
     rig.send(2)
-    rig.wait_fresh(rig.start())
-    [reject] = rig.read(settings.rejects_topic)
+    worker = rig.start()
+    rig.wait_fresh(worker)
+    wait_until(lambda: worker.metric("scans_total") == rig.sent)
+    assert "messages cannot be read" in findings(settings)["scans"][1]
+    reject, bomb = rig.read(settings.rejects_topic)
+    assert (bomb["reason"], bomb["offset"], bomb["size"]) == ("too_large", 1 + DEVICES, len(odd[1]))
     assert (reject["reason"], reject["size"], reject["truncated"], reject["offset"]) == (
         "too_large",
         3_000_000,
@@ -117,7 +126,7 @@ def test_lost_comes_with_no_traffic_and_survives_a_restart_but_no_backlog_causes
     first.child.wait_until(lambda: first.metric("scans_total") == len(rig.messages))
     assert first.child.stop() == 0
 
-    second = rig.start("--silence", 600)
+    second = rig.start("--silence", 2)
     states = [rig.keys.state(settings.group, partition) for partition in range(PARTITIONS)]
     second.child.wait_until(lambda: not rig.redis.exists(*states), "the snapshots to go")
     lost = [(e["device"], e["time"]) for e in rig.read(settings.events_topic) if e["type"] == "lost"]
@@ -132,24 +141,16 @@ def test_no_worker_writes_a_forgotten_track_back(rig):
         async with open_redis_async(rig.settings) as redis:
             return await forget(redis, rig.keys, "phone-1")
 
-    def traces():
-        states = [rig.redis.hget(state, "phone-1") for state in rig.redis.smembers(rig.keys.states)]
-        return [
-            *filter(
-                None, [rig.stored().get("phone-1"), rig.redis.hget(rig.keys.last_seen, "phone-1"), *states]
-            )
-        ]
-
     worker = rig.start().wait_ready()
     rig.send(20)
     rig.wait_fresh(worker)
-    assert len(traces()) == 3
+    assert len(rig.traces("phone-1")) == 3
     worker.child.send_signal(signal.SIGSTOP)
     rig.send(20)  # these are in Kafka, and the track is in the worker's memory
     assert asyncio.run(forget_it())
     worker.child.send_signal(signal.SIGCONT)
     worker.child.wait_until(lambda: worker.metric("scans_total") == rig.sent)
-    assert traces() == []
+    assert rig.traces("phone-1") == []
     assert worker.metric("no_fixes_total", reason="forgotten") == 20
 
     forgotten_ms = rig.redis.zscore(rig.keys.forgotten, "phone-1")

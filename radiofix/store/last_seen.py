@@ -1,0 +1,60 @@
+"""Keeping last-seen fixes for registered devices alone.
+
+The fix of a device that leaves the register is set aside, where nothing serves it, and expires after a day.
+So a wrong or half-written register destroys nothing. A raised `feed_seq` makes API servers load afresh.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from radiofix.signals.ids import device_id
+from radiofix.store.keys import Keys
+
+SET_ASIDE_FOR_MS = 24 * 3_600_000
+_PAGE = 500
+
+# KEYS: last_seen, feed_seq, and where each device's fix lies aside. ARGV: a lifetime, and the devices.
+_SET_ASIDE = """
+for i = 2, #ARGV do
+    local fix = redis.call('HGET', KEYS[1], ARGV[i])
+    if fix then
+        redis.call('SET', KEYS[i + 1], fix, 'PX', ARGV[1])
+        redis.call('HDEL', KEYS[1], ARGV[i])
+    end
+end
+redis.call('INCR', KEYS[2])
+"""
+_BRING_BACK = """
+for i = 2, #ARGV do
+    local fix = redis.call('GET', KEYS[i + 1])
+    if fix and not redis.call('HGET', KEYS[1], ARGV[i]) then
+        local decoded = cjson.decode(fix)
+        if decoded.device ~= ARGV[i] then -- it was stored under an older spelling
+            fix = '{"device":' .. cjson.encode(ARGV[i]) .. string.match(fix, ',"time":%d+,"x".*')
+        end
+        redis.call('HSET', KEYS[1], ARGV[i], fix)
+        redis.call('INCR', KEYS[2])
+    end
+    redis.call('DEL', KEYS[i + 1])
+end
+"""
+
+
+async def follow_register(client: Any, keys: Keys, registered: Collection[str], *, prune: bool) -> None:
+    """Brings back what was set aside of these devices. With `prune`, it sets all others aside."""
+    stored = {device.decode() for device in await client.hkeys(keys.last_seen)}
+    strays = [d for d in stored if d not in registered and (prune or device_id(d) in registered)]
+    await _run(client, keys, _SET_ASIDE, strays, [device_id(device) for device in strays])
+    missing = [device for device in registered if device not in stored]
+    await _run(client, keys, _BRING_BACK, missing, missing)
+
+
+async def _run(
+    client: Any, keys: Keys, script: str, devices: Sequence[str], canonical: Sequence[str]
+) -> None:
+    run = client.register_script(script)
+    for first in range(0, len(devices), _PAGE):
+        aside = map(keys.unregistered, canonical[first : first + _PAGE])
+        await run(
+            [keys.last_seen, keys.feed_seq, *aside], [SET_ASIDE_FOR_MS, *devices[first : first + _PAGE]]
+        )

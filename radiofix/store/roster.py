@@ -1,0 +1,93 @@
+"""A group's running workers, as each describes itself, and the topic that the group's state comes from."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from radiofix.errors import RadiofixError
+from radiofix.settings import Settings
+from radiofix.store.keys import STATE_TTL_MS, Keys
+from radiofix.store.live_table import LiveTable
+
+_LIFETIME_S = 10
+_REWRITTEN_S = 2.5  # a running worker writes its entry each second
+
+
+class Serving(msgspec.Struct):
+    """What one worker last said of itself."""
+
+    model_id: str
+    kind: str
+    seen_ms: int  # the `changed_ms` of the releases that it has acted on
+    refusal: str  # why it does not serve the current release
+    cluster: str = ""  # Kafka's id
+    topic: str = ""
+    site_mistake: str = ""
+    moves_refused: bool = False
+    counts: dict[str, int] = {}  # in about the last minute: scans, and notices by kind
+    tags: str = ""  # how the reference tags are doing, if there are any
+    tag_problems: list[str] = []
+    tags_degraded: bool = False
+
+
+class Roster:
+    def __init__(self, redis: Any, settings: Settings) -> None:
+        self._redis, self._settings, self._keys = redis, settings, Keys(settings.redis_prefix)
+        self._serving = LiveTable(redis, self._keys.workers(settings.group), _LIFETIME_S)
+        self._registers = LiveTable(redis, self._keys.registers, _LIFETIME_S)
+
+    async def workers(self) -> dict[str, Serving]:
+        entries = await self._serving.read()
+        return {name: msgspec.json.decode(entry.content, type=Serving) for name, entry in entries.items()}
+
+    async def report(self, name: str, serving: Serving, register: bytes) -> None:
+        """`register` is a digest of the worker's registered devices, and empty if there are none."""
+        await self._serving.put(name, serving.model_id, msgspec.json.encode(serving))
+        await self._registers.put(name, serving.model_id, register)
+        await self._redis.set(self._keys.source(self._settings.group), serving.topic, px=STATE_TTL_MS)
+
+    async def registers(self) -> set[bytes]:
+        """The digests of all workers that write to this prefix, whatever their group."""
+        return {entry.content for entry in (await self._registers.read(prune=True)).values()}
+
+    async def leave(self, name: str) -> None:
+        await self._serving.remove(name)
+        await self._registers.remove(name)
+
+    async def check_source(self, cluster: str) -> None:
+        """Refuses a group and prefix that another topic has: one site would lose the other's devices."""
+        group, topic = self._settings.group, self._settings.scans_topic
+        last = (await self._redis.get(self._keys.source(group)) or b"").decode()
+        if last and last != topic and await self._has_tracks(last):
+            raise self._in_use(f"holds the tracks of topic {last}")
+        if before := await self._strangers(cluster):
+            await asyncio.sleep(_REWRITTEN_S)  # those that were killed a moment ago do not count
+            for name, (written_s, other) in (await self._strangers(cluster)).items():
+                if (written_s, other) != before.get(name):
+                    where = "" if other.cluster == cluster else " in another Kafka"
+                    raise self._in_use(f"is reading topic {other.topic}{where}")
+
+    async def _strangers(self, cluster: str) -> dict[str, tuple[int, Serving]]:
+        ours = (cluster, self._settings.scans_topic), ("", "")
+        entries = await self._serving.read(prune=True)
+        said = {
+            name: (e.written_s, msgspec.json.decode(e.content, type=Serving)) for name, e in entries.items()
+        }
+        return {name: entry for name, entry in said.items() if (entry[1].cluster, entry[1].topic) not in ours}
+
+    async def _has_tracks(self, topic: str) -> bool:
+        group = self._settings.group
+        for partition in await self._redis.hkeys(self._keys.progress(group, topic)):
+            cursor, page = await self._redis.hscan(self._keys.state(group, int(partition)), count=1)
+            if cursor or page:
+                return True
+        return False
+
+    def _in_use(self, how: str) -> RadiofixError:
+        settings = self._settings
+        return RadiofixError(
+            f"Group {settings.group}, under the Redis prefix {settings.redis_prefix}, {how}, so it cannot "
+            f"read {settings.scans_topic} too. Give another site its own --group and --redis-prefix, and "
+            "another topic of this site its own --group."
+        )

@@ -1,0 +1,97 @@
+"""The devices that were forgotten lately, and which of their scans came before that."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from redis.asyncio import Redis
+from redis.exceptions import ResponseError
+
+from radiofix.kafka.arrivals import Timeline
+from radiofix.kafka.records import IN_TRANSIT_MS, Record
+from radiofix.service.clock import now_ms
+from radiofix.signals.arrays import Bools
+from radiofix.store.forget import FORGOTTEN_FOR_MS, forget, forgotten_devices
+from radiofix.store.keys import Keys
+from radiofix.stream.batch import Batch, TimedScans
+
+log = logging.getLogger(__name__)
+
+_WATCHED_MS = 5_000  # if a record's arrival is known this closely, a fast producer gives itself away
+_FASTEST_MS = 3_600_000  # else its timestamp is taken to be up to this far ahead
+_LAPSING_MS = 60_000  # Redis is about to let such an entry go
+
+
+class Forgotten:
+    def __init__(self, redis: Redis, keys: Keys, retry: Callable[..., Awaitable[Any]]) -> None:
+        """`retry` repeats an attempt for as long as Redis is down."""
+        self._redis, self._keys, self._retry = redis, keys, retry
+        self.newest_ms = 0  # writes name it, and Redis refuses them if it knows of a later one
+        self._at_ms: dict[str, int] = {}  # by Redis's clock
+        self._given_up_ms = 0  # up to here, what Redis has lost cannot be put back
+        self._ahead_ms = 0  # Redis's clock, of ours
+
+    async def refresh(self) -> dict[str, int]:
+        """The devices newly forgotten. If Redis no longer knows of others, it is told again."""
+        read = partial(forgotten_devices, self._redis, self._keys)
+        stored = await self._retry(partial(read, self.newest_ms))
+        if not (stored or (self._at_ms and self.newest_ms > self._given_up_ms)) or list(stored.values()) == [
+            self.newest_ms
+        ]:
+            return {}
+        seconds, microseconds = await self._retry(self._redis.time)
+        redis_ms = 1000 * seconds + microseconds // 1000
+        self._ahead_ms = ahead_ms if abs(ahead_ms := redis_ms - now_ms()) > 1000 else 0
+        oldest_ms = redis_ms - FORGOTTEN_FOR_MS + _LAPSING_MS
+        if self.newest_ms not in stored.values():
+            stored = await self._retry(read)
+            if lost := {
+                d: at
+                for d, at in self._at_ms.items()
+                if at > max(stored.get(d, 0), oldest_ms, self._given_up_ms)
+            }:
+                await self._retry(partial(self._forget_again, lost))
+        news = {device: at for device, at in stored.items() if at > self._at_ms.get(device, 0)}
+        self._at_ms = {device: at for device, at in (self._at_ms | news).items() if at > oldest_ms}
+        self.newest_ms = max([self.newest_ms, *stored.values()])
+        return news
+
+    async def _forget_again(self, lost: Mapping[str, int]) -> None:
+        """Redis came back empty, or from an older dump."""
+        for device, at_ms in lost.items():
+            try:
+                await forget(self._redis, self._keys, device, at_ms)
+            except ResponseError as error:
+                if "perm" not in str(error).lower() and "can't run" not in str(error):
+                    raise
+                # Its fixes are deleted first, with rights that every worker has.
+                log.error(
+                    "Redis's user lacks rights that docs/worker.md lists, so a forgotten track may return."
+                )
+                self._given_up_ms = self.newest_ms
+        log.warning("Redis had lost the forgetting of %d devices. They are forgotten again.", len(lost))
+
+    def came_before(self, timed: TimedScans, batch: Batch, timelines: Mapping[int, Timeline]) -> Bools | None:
+        """Which scans may have been sent before their device was forgotten. None if no device was."""
+        if not self._at_ms or self._at_ms.keys().isdisjoint(devices := timed.scans.device.tolist()):
+            return None
+        before = np.zeros(len(devices), bool)
+        for scan, device in enumerate(devices):
+            if at_ms := self._at_ms.get(device):
+                record = batch.records[timed.row[scan]]
+                before[scan] = not _came_after(record, at_ms - self._ahead_ms, timelines[record.partition])
+        return before
+
+
+def _came_after(record: Record, forgotten_ms: int, timeline: Timeline) -> bool:
+    """In doubt it did not: the device's next scan will start its track just as well."""
+    stamp_ms = record.timestamp
+    if record.arrival_known:
+        return stamp_ms > forgotten_ms
+    (earliest_ms,), (latest_ms,) = timeline.bounds(np.array([record.offset]), now_ms())
+    if earliest_ms > forgotten_ms:
+        return not earliest_ms - IN_TRANSIT_MS <= stamp_ms <= forgotten_ms
+    doubt_ms = 0 if latest_ms - earliest_ms <= _WATCHED_MS else _FASTEST_MS
+    return bool(forgotten_ms + doubt_ms < stamp_ms <= latest_ms)

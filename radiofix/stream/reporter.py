@@ -1,0 +1,103 @@
+"""What a worker tells the others through Redis: how it is doing, and which devices it takes as registered."""
+
+import asyncio
+import hashlib
+import os
+import socket
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from radiofix.service.tasks import pause
+from radiofix.settings import Settings
+from radiofix.site.site import Site
+from radiofix.site.watch import Watched
+from radiofix.store.keys import Keys
+from radiofix.store.last_seen import follow_register
+from radiofix.store.roster import Roster, Serving
+from radiofix.stream.agent import Agent
+from radiofix.stream.consumer import TICK_S
+from radiofix.stream.rollout import Rollout
+from radiofix.upkeep.reference_tags import TagSummary
+
+_RECENT_TICKS = 60
+_SHARE_HEALTH_S = 10.0
+_SWEEP_TICKS = 600  # Redis may have come back from an old dump
+_MOST_PROBLEMS = 10
+
+
+@dataclass
+class Reporter:
+    """Each loop waits out an outage of Redis in silence, since the agent logs it."""
+
+    redis: Redis
+    settings: Settings
+    cluster: str
+    site: Watched[Site]
+    agent: Agent
+    rollout: Rollout
+    _name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
+    _register: bytes = b""
+
+    async def report(self) -> NoReturn:
+        roster, totals = Roster(self.redis, self.settings), self.agent.metrics.totals
+        earlier = deque([totals.copy()], _RECENT_TICKS)
+        while True:
+            with suppress(RedisError):
+                await roster.report(self._name, self._serving(totals - earlier[0]), self._register)
+            earlier.append(totals.copy())
+            await pause(TICK_S)
+
+    async def leave(self) -> None:
+        with suppress(RedisError, TimeoutError):
+            await asyncio.wait_for(Roster(self.redis, self.settings).leave(self._name), TICK_S)
+
+    async def share_health(self) -> NoReturn:
+        while True:
+            await pause(_SHARE_HEALTH_S)
+            with suppress(RedisError):
+                await self.agent.loaded.health.share(self.redis, self.settings)
+
+    async def sweep_last_seen(self) -> NoReturn:
+        """Sets aside those of unregistered devices, once no running worker has another register."""
+        roster, keys = Roster(self.redis, self.settings), Keys(self.settings.redis_prefix)
+        site, swept, ticks = None, None, 0
+        while True:
+            if site is not self.site.current:
+                site = self.site.current
+                ids = "\n".join(sorted(site.names)).encode()
+                self._register = ids and hashlib.blake2b(ids, digest_size=8).digest()
+            await pause(TICK_S)  # so that workers that start together know of each other
+            with suppress(RedisError):
+                agreed = await roster.registers() <= {b"", self._register}
+                if swept != (due := (self._register, agreed, (ticks := ticks + 1) // _SWEEP_TICKS)):
+                    await follow_register(self.redis, keys, site.names, prune=agreed)
+                    swept = due
+
+    def _serving(self, counts: dict[str, int]) -> Serving:
+        model, tags = self.agent.loaded.model, self.agent.loaded.health.tags
+        return Serving(
+            model_id=model.id,
+            kind=model.kind,
+            seen_ms=self.rollout.seen.changed_ms,
+            refusal=self.rollout.refusal,
+            cluster=self.cluster,
+            topic=self.settings.scans_topic,
+            site_mistake=self.site.mistake,
+            moves_refused=self.agent.publisher.moves_refused,
+            counts=dict(counts),
+            tags=_describe(tags),
+            tag_problems=tags.problems[:_MOST_PROBLEMS],
+            tags_degraded=tags.degraded,
+        )
+
+
+def _describe(tags: TagSummary) -> str:
+    heard = f"{tags.heard:,} of {tags.tags:,} reference tags have a fix" if tags.tags else ""
+    if not tags.heard:
+        return heard and f"{heard}."
+    return f"{heard}: {tags.mean_error_m:.1f} m off on average, and {tags.coverage:.0%} inside their circles."

@@ -1,0 +1,88 @@
+"""What is forgotten stays forgotten, and nothing outlives the reason for keeping it."""
+
+import asyncio
+import json
+import signal
+
+import pytest
+
+from infra.services import Redis
+from radiofix.kafka.arrivals import Sighting, Timeline
+from radiofix.kafka.records import Record
+from radiofix.service.clock import now_ms
+from radiofix.store.connection import open_redis_async
+from radiofix.store.forget import forget
+from radiofix.store.keys import Keys
+from radiofix.store.last_seen import follow_register
+from radiofix.stream.forgotten import _came_after
+from tests.support import skip_if_unavailable, wait_until
+
+FORGOTTEN_MS = 1_700_000_000_000
+
+
+def test_neither_a_fast_producer_nor_an_older_dump_brings_a_device_back(new_rig):
+    async def forget_it():
+        async with open_redis_async(rig.settings) as redis:
+            return await forget(redis, rig.keys, "phone-1")
+
+    with skip_if_unavailable(), Redis() as server:
+        rig = new_rig(redis=server.url)
+        worker = rig.start().wait_ready()
+        rig.send(5)
+        rig.wait_fresh(worker)
+        rig.redis.save()
+        worker.child.send_signal(signal.SIGSTOP)
+        for _ in range(20):
+            rig.scan("phone-1", now_ms() + 60_000)
+        assert asyncio.run(forget_it())
+        worker.child.send_signal(signal.SIGCONT)
+        worker.child.wait_until(lambda: worker.metric("no_fixes_total", reason="forgotten") == 20)
+        assert rig.traces("phone-1") == []
+
+        forgotten_ms = rig.redis.zscore(rig.keys.forgotten, "phone-1")
+        server.kill()
+        server.start()
+        worker.child.wait_for("forgotten again")
+        assert (rig.traces("phone-1"), len(rig.traces("phone-2"))) == ([], 2)
+        assert rig.redis.zscore(rig.keys.forgotten, "phone-1") == forgotten_ms
+
+        wait_until(lambda: (rig.scan("phone-1", now_ms() - 360_000), rig.traces("phone-1"))[1], "a new track")
+
+
+@pytest.mark.parametrize(
+    ("stamp_s", "arrived_s", "relayed", "after"),
+    [
+        pytest.param(0.2, (-0.5, 0.5), False, True, id="sent right afterwards"),
+        pytest.param(-0.2, (-0.5, 0.5), False, False, id="sent just before"),
+        pytest.param(60, (-0.5, 0.5), False, False, id="fast"),
+        pytest.param(60, (-600, 600), False, False, id="perhaps fast, with no worker to see"),
+        pytest.param(-5, (1, 2), False, False, id="waited in its producer"),
+        pytest.param(-360, (1, 2), False, True, id="slow"),
+        pytest.param(-360, (1, 2), True, False, id="waited in ingest's backlog"),
+        pytest.param(60, (-600, 600), True, True, id="stamped by the broker"),
+    ],
+)
+def test_which_scans_came_after(stamp_s, arrived_s, relayed, after):
+    stamp_ms, earliest_ms, latest_ms = (FORGOTTEN_MS + int(1000 * s) for s in (stamp_s, *arrived_s))
+    timeline = Timeline(earliest_ms, [Sighting(1, latest_ms, latest_ms)])
+    assert _came_after(Record("scans", 0, 0, stamp_ms, None, b"", relayed), FORGOTTEN_MS, timeline) == after
+
+
+async def test_last_seen_fixes_follow_the_register(redis_settings):
+    def fix(device):
+        return json.dumps({"device": device, "time": 5, "x": 1}, separators=(",", ":")).encode()
+
+    async def last_seen():
+        return {device.decode(): fix for device, fix in (await redis.hgetall(keys.last_seen)).items()}
+
+    keys, mac = Keys(redis_settings.redis_prefix), "02:00:5e:10:00:01"
+    async with open_redis_async(redis_settings) as redis:
+        await redis.hset(keys.last_seen, mapping={d: fix(d) for d in ("kept", "a", "b", "2:0:5e:10:0:1")})
+        await follow_register(redis, keys, {"kept", mac}, prune=False)
+        assert await last_seen() == {device: fix(device) for device in ("kept", "a", "b", mac)}
+        await follow_register(redis, keys, {"kept"}, prune=True)
+        assert list(await last_seen()) == ["kept"]
+        assert await redis.ttl(keys.unregistered("a")) > 0
+        assert await forget(redis, keys, "b")
+        await follow_register(redis, keys, {"kept", "a", "b"}, prune=True)
+        assert await last_seen() == {"kept": fix("kept"), "a": fix("a")}
