@@ -51,7 +51,7 @@ def _point(
     show_envvar=True,
     help="The page's token. Beyond loopback, one is made up if none is given.",
 )
-@with_settings("kafka", "scans_topic")
+@with_settings("kafka", "scans_topic", "schema_registry")
 def survey(
     file: Path, site_file: Path | None, undo: bool, coverage: bool, settings: Settings, **given: Any
 ) -> None:
@@ -70,24 +70,29 @@ def survey(
 
     import asyncio
 
-    from radiofix.site.site import read_site
+    from radiofix.site.site import watch_site
     from radiofix.store.lookup import Names
+    from radiofix.web.survey.coverage import spot_on
     from radiofix.web.survey.journal import open_journal
-    from radiofix.web.survey.recorder import spot_on
-    from radiofix.web.survey.server import PageAddress, serve_survey
-    from radiofix.web.survey.terminal import describe_coverage, record
+    from radiofix.web.survey.recorder import Recorder
+    from radiofix.web.survey.server import PageAddress
+    from radiofix.web.survey.terminal import Route, describe_coverage, record, serve_page
 
-    site = read_site(site_file)
-    start, end = (point and spot_on(site, floor, *point) for point in (at, to))
+    site = watch_site(site_file)
+    start, end = (point and spot_on(site.current, floor, *point) for point in (at, to))
     with open_journal(file) as journal:
-        if undo:
-            gone = journal.undo()
-            click.echo(f"Removed {gone.scans} scans on floor {gone.floor}." if gone else "Nothing to undo.")
+        recorder = Recorder(journal)
+        if undo and journal.takes:
+            number, gone = list(journal.takes.items())[-1]
+            said = f"Removed {len(gone.lines)} scans on floor {gone.floor}."
+            journal.put({number: []})
+            click.echo(said)
+        elif undo:
+            click.echo("Nothing to undo.")
         elif start and device is not None:
-            seconds = seconds or (None if end else _STAND_S)
-            carried = Names(site.names).device(device)
-            saved = asyncio.run(record(settings, journal, carried, start, end, seconds, click.echo))
-            click.echo(f"Saved {saved} scans.")
+            carried = Names(site.current.names).device(device)
+            route = Route(carried, start, end, seconds or (None if end else _STAND_S))
+            click.echo(f"Saved {asyncio.run(record(settings, recorder, route, click.echo))} scans.")
         elif not coverage:
-            asyncio.run(serve_survey(settings, site, journal, click.echo, PageAddress(**given)))
-        click.echo("\n".join(describe_coverage(journal, site)))
+            asyncio.run(serve_page(settings, site, recorder, PageAddress(**given), click.echo))
+        click.echo("\n".join(describe_coverage(journal, site.current)))

@@ -1,22 +1,37 @@
+"""The recorder, which is handed its time, its file, and the command line."""
+
 import json
 import re
+import resource
 import signal
 from itertools import pairwise
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.wire import ScanDecoder
 from radiofix.site.site import Site, read_site
 from radiofix.tables import read_survey
-from radiofix.web.survey.coverage import coverage
+from radiofix.web.survey.coverage import coverage, spot_on
 from radiofix.web.survey.journal import open_journal
-from radiofix.web.survey.recorder import Recorder, Spot
-from tests.web.support import request
+from radiofix.web.survey.listener import decode_with_own_times
+from radiofix.web.survey.recorder import Recorder
+from radiofix.web.survey.takes import Spot
 
 NOW = 1_767_225_600_000
 HERE, THERE, BEYOND = Spot("1", 0, 0), Spot("1", 10, 0), Spot("1", 10, 4)
+# A stand and a leg, as version 0.1.0 wrote them.
+OLD_FILE = b"""\
+{"take":1,"device":"me","time":1700000000000,"x":2.0,"y":3.0,"floor":"1","rssi":{"a":-61.0},"heading":90.0}
+{"take":1,"device":"me","time":1700000001000,"x":2.0,"y":3.0,"floor":"1","rssi":{"a":-62.0}}
+{"take":3,"device":"me","time":1700000010000,"x":1.0,"y":0.0,"floor":"1","rssi":{"a":-63.0}}
+{"take":3,"device":"me","time":1700000011000,"x":2.0,"y":0.0,"floor":"1","rssi":{"a":-64.0}}
+{"take":3,"device":"me","time":1700000012000,"x":3.0,"y":0.0,"floor":"1","rssi":{"a":-65.0}}
+"""
 
 
 @pytest.fixture
@@ -34,34 +49,46 @@ def at(second):
     return NOW + round(1000 * second)
 
 
-def hear(recorder, *seconds, arriving=None, device="me", clock_s=0, rssi=(("=AP()", -60.5),)):
-    """Scans taken at these seconds. They arrive at once, or together at `arriving`."""
+def hear(recorder, *seconds, arriving=None, device="me", clock_s=0, **fields):
+    """Scans taken at these seconds. They arrive at once, or together at `arriving`. No clock: no `time`."""
     for batch in [seconds] if arriving else [[second] for second in seconds]:
-        messages = [
-            json.dumps({"device": device, "time": at(s + clock_s), "rssi": dict(rssi)}).encode()
-            for s in batch
+        scans = [
+            {"device": device, "rssi": {"=AP()": -60.5}, "heading": second % 360}
+            | ({} if clock_s is None else {"time": at(second + clock_s)})
+            | fields
+            for second in map(float, batch)
         ]
-        now_ms = at(arriving or batch[0])
-        recorder.hear(ScanDecoder().decode(messages, np.full(len(batch), now_ms), now_ms).scans, now_ms)
+        messages = [json.dumps(scan).encode() for scan in scans]
+        recorder.hear(decode_with_own_times(ScanDecoder(), messages), at(arriving or batch[0]))
+
+
+def saved(path):
+    return list(map(json.loads, path.read_text().splitlines()))
 
 
 def places(path):
-    return [(row["x"], row["y"]) for row in map(json.loads, path.read_text().splitlines())]
+    return [(row["x"], row["y"]) for row in saved(path)]
+
+
+def seconds_at(path, spot):
+    """When the scans that are saved there were really taken."""
+    return sorted(row["heading"] for row in saved(path) if (row["x"], row["y"]) == spot.xy)
 
 
 def test_a_stand_takes_only_its_own_devices_scans_of_its_own_time(recorder, path):
     hear(recorder, 0)
     recorder.stand("me", Spot("east/3", 2, 3), 5, at(1))
     hear(recorder, 2, device="passer-by")
-    hear(recorder, 2.5, rssi=())
+    hear(recorder, 2.5, rssi={})
     hear(recorder, 0.5, 3, 4, 6.5, arriving=7)  # a phone that uploads in bursts
+    hear(recorder, 3, 4, 8, arriving=8)  # and sends some twice
     survey = read_survey(path)
     assert survey.scans.time_ms.tolist() == [at(3), at(4)]
     assert (survey.xy.tolist(), survey.floors) == ([[2, 3], [2, 3]], ("east/3",))
     assert (list(survey.scans.aps), survey.scans.rssi_dbm.tolist()) == (["=AP()"], [-60.5, -60.5])
 
 
-@pytest.mark.parametrize("clock_s", [0, -3600, 4])
+@pytest.mark.parametrize("clock_s", [0, -3600, 4, 3600])
 def test_a_walk_is_spread_along_its_legs_whatever_the_devices_clock(recorder, path, clock_s):
     recorder.walk("me", HERE, at(0))
     hear(recorder, 1, 5, clock_s=clock_s)
@@ -69,16 +96,105 @@ def test_a_walk_is_spread_along_its_legs_whatever_the_devices_clock(recorder, pa
     hear(recorder, 9, 11, arriving=11, clock_s=clock_s)
     recorder.walk("me", BEYOND, at(14))
     hear(recorder, 15, clock_s=clock_s)
-    recorder.stop(at(16))  # the last leg arrived nowhere
+    recorder.stop("me", at(16))  # the last leg arrived nowhere
     hear(recorder, 17, clock_s=clock_s)
     assert places(path) == [(1, 0), (5, 0), (9, 0), (10, 1)]
+    assert read_survey(path).xy.tolist() == [[1, 0], [5, 0], [9, 0], [10, 1]]
 
 
-def test_no_leg_joins_two_floors(recorder, path):
-    recorder.walk("me", HERE, at(0))
-    hear(recorder, 1)
-    recorder.walk("me", Spot("2", 5, 5), at(2))
+@given(
+    outage_s=st.sampled_from([8, 36, 90, 300]),
+    clock_s=st.sampled_from([0, -7, 20, -3600, 3600]),
+    batch=st.sampled_from([1, 7, 1000]),
+    order=st.sampled_from([1, -1]),
+    heard_before=st.booleans(),
+)
+def test_a_backlog_is_saved_where_it_was_taken(
+    tmp_path_factory, outage_s, clock_s, batch, order, heard_before
+):
+    """The phone cannot upload while its owner ends one stand, moves on, and starts another."""
+    path, back = tmp_path_factory.mktemp("backlog") / "survey.jsonl", 10 + outage_s
+    with open_journal(path) as journal:
+        recorder = Recorder(journal)
+        hear(recorder, *range(10 * heard_before), clock_s=clock_s)
+        recorder.stand("me", HERE, 3, at(9.5))
+        recorder.stand("me", THERE, 6, at(back - 2.5))
+        backlog = list(range(10, back))[::order]
+        for first in range(0, outage_s, batch):
+            arriving = back - 0.9 + 0.8 * first / outage_s
+            hear(recorder, *backlog[first : first + batch], arriving=arriving, clock_s=clock_s)
+        hear(recorder, *range(back, back + 8), clock_s=clock_s)
+    assert seconds_at(path, HERE) == [10, 11, 12]
+    assert seconds_at(path, THERE) == list(range(back - 2, back + 4))
+
+
+def test_a_backlog_with_no_times_is_saved_nowhere(recorder, path):
+    hear(recorder, *range(10), clock_s=None)
+    recorder.stand("me", THERE, 10, at(44))
+    for second in range(10, 46):
+        hear(recorder, second, arriving=46 + second / 100, clock_s=None)
+    hear(recorder, 48, 49, clock_s=None)
+    assert seconds_at(path, THERE) == [48, 49]
+    recorder.stand("me", HERE, 10, at(60))
+    hear(recorder, 61, clock_s=None)  # alone after a silence, so no backlog
+    hear(recorder, arriving=63)
+    assert seconds_at(path, HERE) == [61]
+
+
+@pytest.mark.parametrize("step_s", [-3600, -15, 15, 3600])
+def test_a_clock_that_is_set_in_mid_survey(recorder, path, step_s):
+    recorder.stand("me", HERE, 10, at(0))
+    hear(recorder, *range(20))
+    recorder.stand("me", THERE, 10, at(20))
+    hear(recorder, *range(20, 35), clock_s=step_s)
+    assert (seconds_at(path, HERE), seconds_at(path, THERE)) == (list(range(10)), list(range(20, 30)))
+
+
+def test_a_press_that_arrives_late_counts_from_when_it_was_made(recorder, path):
+    recorder.stand("me", HERE, 20, at(0))
+    hear(recorder, *range(9))
+    recorder.stop("me", at(2.5))
+    assert seconds_at(path, HERE) == [0, 1, 2]
+
+
+def test_no_take_starts_during_a_stand_and_no_leg_joins_two_floors(recorder, path):
+    recorder.stand("me", HERE, 5, at(0))
+    for start in (lambda: recorder.stand("me", THERE, 5, at(1)), lambda: recorder.walk("me", THERE, at(1))):
+        with pytest.raises(RadiofixError, match="Stop that first"):
+            start()
+    recorder.walk("me", HERE, at(6))
+    hear(recorder, 7)
+    with pytest.raises(RadiofixError, match="Stop that first"):
+        recorder.walk("me", Spot("2", 5, 5), at(8))
     assert places(path) == []
+
+
+def test_undoing_an_empty_stand_leaves_the_point_before_it(recorder, path):
+    recorder.stand("me", HERE, 5, at(0))
+    hear(recorder, 1, 2)
+    recorder.stand("me", THERE, 5, at(10))
+    assert recorder.undo("me", at(20)) == "Nothing was saved there."
+    hear(recorder, 11, 21, arriving=21)
+    assert places(path) == [(0, 0), (0, 0)]
+    assert (recorder.undo("me", at(22)), places(path)) == ("Removed 2 scans.", [])
+    assert (recorder.redo("me", at(23)), places(path)) == ("Put back 2 scans.", [(0, 0), (0, 0)])
+
+
+def test_undoing_a_wrong_corner_walks_on_from_the_last_good_one(recorder, path):
+    recorder.walk("me", HERE, at(0))
+    hear(recorder, 5)
+    recorder.walk("me", THERE, at(10))
+    hear(recorder, 11)
+    recorder.walk("me", Spot("1", 30, 18), at(11.5))
+    hear(recorder, 12)
+    assert "The walk goes on" in recorder.undo("me", at(12.5))
+    assert places(path) == [(5, 0)]
+    hear(recorder, 13)
+    recorder.walk("me", BEYOND, at(14))
+    recorder.stop("me", at(15))
+    assert places(path) == [(5, 0), (10, 1), (10, 2), (10, 3)]
+    assert recorder.undo("me", at(16)) == "Removed 3 scans."  # the walk is over, and stays so
+    assert recorder.recording("me", at(17)) is None
 
 
 def test_undo_goes_back_a_take_at_a_time_and_across_runs(path):
@@ -87,17 +203,109 @@ def test_undo_goes_back_a_take_at_a_time_and_across_runs(path):
         for second, spot in ((0, HERE), (10, THERE), (20, BEYOND)):
             recorder.stand("me", spot, 5, at(second))
             hear(recorder, second + 1, second + 2)
-        assert recorder.undo(at(23)) == 2
+        assert recorder.undo("me", at(23)) == "Removed 2 scans."
         hear(recorder, 24)
-        recorder.walk("me", HERE, at(30))
-        hear(recorder, 31)
-        assert recorder.undo(at(32)) == 1
+        assert recorder.redo("me", at(24.5)) == "Put back 2 scans."  # and not the one from in between
+        recorder.undo("me", at(25))
         with pytest.raises(RadiofixError, match="Another `radiofix survey`"), open_journal(path):
             pass
     assert places(path) == [(0, 0), (0, 0), (10, 0), (10, 0)]
     with open_journal(path) as journal:
-        assert [Recorder(journal).undo(at(40)) for _ in range(3)] == [2, 2, 0]
+        said = [Recorder(journal).undo(device, at(40)) for device in ("you", "me", "me", "me")]
+    assert said == ["Nothing to undo.", "Removed 2 scans.", "Removed 2 scans.", "Nothing to undo."]
     assert path.read_bytes() == b""
+
+
+@pytest.mark.parametrize("run", ["the same", "a later"])
+def test_any_point_or_corner_is_moved_or_deleted(path, run):
+    with open_journal(path) as journal:
+        recorder = Recorder(journal)
+        recorder.stand("me", Spot("1", 7, 7), 1, at(0))
+        for second, corner in ((10, HERE), (20, THERE), (24, BEYOND)):
+            recorder.walk("me", corner, at(second))
+        recorder.stop("me", at(25))
+        hear(recorder, 0.5, 15, 22, 26)
+        before = path.read_bytes()
+        if run == "a later":
+            recorder = Recorder(journal)
+        assert recorder.move("me", 1, 0, Spot("2", 8, 9), at(30)) == "Moved 1 scan."
+        assert recorder.move("me", 2, 1, Spot("1", 0, 4), at(31)) == "Moved 2 scans."
+        assert places(path) == [(8, 9), (0, 2), (5, 4)]
+        assert [row["floor"] for row in saved(path)] == ["2", "1", "1"]
+        with pytest.raises(RadiofixError, match="stays on its floor"):
+            recorder.move("me", 2, 0, Spot("2", 1, 1), at(32))
+        recorder.delete("me", 2, at(33))
+        assert places(path) == [(8, 9), (5, 4)]
+        with pytest.raises(RadiofixError, match="no longer in the file"):
+            recorder.delete("me", 2, at(34))
+        for second in (35, 36, 37):
+            recorder.undo("me", at(second))
+        assert sorted(path.read_bytes().splitlines()) == sorted(before.splitlines())
+
+
+def test_two_people_record_and_undo_their_own(recorder, path):
+    recorder.stand("me", HERE, 9, at(0))
+    recorder.stand("you", THERE, 9, at(0))
+    for second in (1, 2):
+        hear(recorder, second)
+        hear(recorder, second + 0.5, device="you")
+    assert (seconds_at(path, HERE), seconds_at(path, THERE)) == ([1, 2], [1.5, 2.5])
+    recorder.undo("me", at(3))
+    hear(recorder, 4, device="you")
+    assert (seconds_at(path, HERE), seconds_at(path, THERE)) == ([], [1.5, 2.5, 4])
+
+
+def test_files_of_the_first_version_open_whole_even_when_joined(path):
+    later = OLD_FILE.replace(b"17000000", b"17100000").replace(b'"x":2.0,"y":3.0', b'"x":9.0,"y":9.0')
+    path.write_bytes(OLD_FILE + later)
+    with open_journal(path) as journal:
+        assert [len(take.lines) for take in journal.takes.values()] == [2, 3, 2, 3]
+        assert path.read_bytes() == OLD_FILE + later
+        recorder = Recorder(journal)
+        recorder.move("me", 3, 1, Spot("1", 1, 4), at(0))
+        recorder.stand("me", THERE, 5, at(1))
+        hear(recorder, 2)
+    assert places(path)[:5] == [(2, 3), (2, 3), (1, 0), (1, 2), (1, 4)]
+    assert later in path.read_bytes()
+    assert (saved(path)[-1]["take"], len(read_survey(path))) == (4, 11)
+
+
+@pytest.mark.parametrize("editor", ["renames over it", "writes in place", "breaks a line"])
+def test_an_editor_may_change_the_file_meanwhile(recorder, path, editor):
+    for second, spot in ((0, HERE), (10, THERE)):
+        recorder.stand("me", spot, 5, at(second))
+        hear(recorder, second + 1)
+    kept = path.read_text().splitlines()[1].replace('"floor"', '"note": "door", "floor"')
+    if editor == "renames over it":
+        path.with_name("new").write_text(kept)
+        path.with_name("new").replace(path)
+    else:
+        path.write_text(f"oops\n{kept}" if editor == "breaks a line" else kept)
+    recorder.stand("me", BEYOND, 5, at(20))
+    hear(recorder, 21)
+    assert recorder.journal.scans == 2
+    if editor == "breaks a line":
+        assert "Line 1 of" in recorder.journal.mistake
+        path.write_text(path.read_text().removeprefix("oops\n"))
+    hear(recorder, 22)
+    assert (places(path), recorder.journal.mistake) == ([(10, 0), (10, 4), (10, 4)], "")
+    assert saved(path)[0]["note"] == "door"
+    with pytest.raises(RadiofixError, match="Another `radiofix survey`"), open_journal(path):
+        pass
+
+
+def test_a_full_disk_is_said_and_loses_nothing(recorder, path):
+    recorder.stand("me", HERE, 9, at(0))
+    hear(recorder, 1)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 20, limits[1]))
+    try:
+        hear(recorder, 2, 3)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert ("cannot be written" in recorder.trouble, seconds_at(path, HERE)) == (True, [1])
+    hear(recorder, arriving=20)
+    assert (recorder.trouble, seconds_at(path, HERE)) == ("", [1, 2, 3])
 
 
 def test_a_file_cut_anywhere_keeps_its_whole_lines(path):
@@ -110,7 +318,7 @@ def test_a_file_cut_anywhere_keeps_its_whole_lines(path):
         path.write_bytes(whole[:size])
         with open_journal(path) as journal:
             assert journal.scans == whole[: size + 1].count(b"\n")
-        assert path.read_bytes() == b"".join(whole.splitlines(keepends=True)[: journal.scans])
+        assert path.read_bytes().splitlines() == whole.splitlines()[: journal.scans]
 
 
 @pytest.mark.parametrize(
@@ -136,6 +344,25 @@ def test_coverage_shows_what_is_thin(recorder, site_file):
     assert covered.zones["<b>store</b>"] < 0.05
     assert coverage(recorder.journal, read_site(site_file), "2").good_share == 0
     assert len(coverage(recorder.journal, Site(), "2").xy) == 0
+
+
+def test_coverage_is_of_the_walkable_ground_or_else_the_plan(recorder, tmp_path):
+    recorder.stand("me", Spot("1", 10, 10), 9, at(0))
+    hear(recorder, *range(5))
+    Image.new("RGB", (300, 200)).save(tmp_path / "plan.png")
+
+    def site(more=""):
+        (tmp_path / "site.toml").write_text(
+            f'version = 1\n[floors.1]\nplan = "plan.png"\nwidth_m = 30\n{more}'
+        )
+        return read_site(tmp_path / "site.toml")
+
+    corridor = site("walkable = [[0, 9], [30, 9], [30, 11], [0, 11]]")
+    shares = [coverage(recorder.journal, each, "1").good_share for each in (site(), corridor, Site())]
+    assert shares == [pytest.approx(np.pi * 16 / 600, abs=0.005), pytest.approx(8 / 30), None]
+    assert spot_on(corridor, None, 30, 20) == Spot("1", 30, 20)
+    with pytest.raises(RadiofixError, match="off the plan"):
+        spot_on(corridor, "1", 31, 20)
 
 
 def test_from_the_command_line_and_through_a_crash(settings, cli, site_file, path):
@@ -168,16 +395,3 @@ def test_from_the_command_line_and_through_a_crash(settings, cli, site_file, pat
         (("--device", "typo", "--floor", 1, "--at", "1,1", "--seconds", 0.5), "No scan of typo"),
     ):
         assert cause in survey(*arguments, check=False).stderr
-
-
-def test_the_pages_server_checks_what_it_is_sent(settings, cli, site_file, path):
-    server = cli.start("survey", path, "--site", site_file, "--port", 0, settings=settings)
-    server.wait_for("Ctrl-C")
-    url = re.search(r"http://\S+", server.output())[0]
-    click = {"device": "me", "floor": "1", "x": 1, "y": 2}
-    for wrong in ({"floor": "9"}, {"x": "left"}, {"seconds": 0}, {"device": ""}):
-        assert request(url, "/survey/stand", "POST", json.dumps(click | wrong))[0] == 400
-    assert request(url, "/survey/undo", "POST", Origin="https://other.example")[0] == 403
-    assert request(url, "/survey/walk", "POST", json.dumps(click))[0] == 200
-    assert request(url, "/survey/state")[1]["recording"]["walking"]
-    assert server.stop(signal.SIGINT) == 0

@@ -113,7 +113,11 @@ export class LongList {
       this.showAgain();
     };
     // Its key changes, so that the focus passes to the first of the new rows.
-    const more = { key: `\n${shown.length}`, title: `Show more (${count(total - shown.length)} left)`, choose };
+    const more = {
+      key: `\n${shown.length}`,
+      title: `Show more (${count(total - shown.length)} left)`,
+      choose,
+    };
     showRows(this.list, total > shown.length ? [...shown, more] : shown);
   }
 }

@@ -30,7 +30,12 @@ export async function loadPlan({ label, plan, y_down }) {
 function viewBox(svg) {
   const tag = svg.match(/<svg\s[^>]*>/)?.[0] ?? "";
   if (/\swidth=["'][\d.]+(px)?["']/.test(tag)) return null;
-  return tag.match(/viewBox=["']([^"']+)/)?.[1].trim().split(/[\s,]+/).slice(2).map(Number);
+  return tag
+    .match(/viewBox=["']([^"']+)/)?.[1]
+    .trim()
+    .split(/[\s,]+/)
+    .slice(2)
+    .map(Number);
 }
 
 export function boxAround(points) {
@@ -128,8 +133,11 @@ export function drawPin(pen, view, { x, y }, ink) {
 export function drawGrid(pen, view) {
   const step = roundMetres(view, 110);
   const [from, to] = [view.metres(0, 0), view.metres(view.width, view.height)];
-  const lines = (a, b) => Array.from({ length: Math.abs(b - a) / step + 1 }, (_, index) =>
-    +((Math.ceil(Math.min(a, b) / step) + index) * step).toFixed(2));
+  const lines = (a, b) =>
+    Array.from(
+      { length: Math.abs(b - a) / step + 1 },
+      (_, index) => +((Math.ceil(Math.min(a, b) / step) + index) * step).toFixed(2),
+    );
   const rule = (area, text, px, py) => {
     pen.fillStyle = "#dbe2ec";
     pen.fillRect(...area);
@@ -137,7 +145,8 @@ export function drawGrid(pen, view) {
     pen.fillText(text, px, py);
   };
   pen.font = `10px ${FONT}`;
-  for (const x of lines(from.x, to.x)) rule([Math.round(view.px(x)), 0, 1, view.height], x, view.px(x) + 3, 11);
+  for (const x of lines(from.x, to.x))
+    rule([Math.round(view.px(x)), 0, 1, view.height], x, view.px(x) + 3, 11);
   for (const y of lines(from.y, to.y)) rule([0, Math.round(view.py(y)), view.width, 1], y, 3, view.py(y) - 3);
 }
 
@@ -161,7 +170,10 @@ export function drawZoneLabels(pen, view, zones, counts = new Map()) {
   for (const zone of zones.toSorted((a, b) => devices(b) - devices(a))) {
     const room = zone.width_m * view.scale;
     const number = devices(zone) ? count(devices(zone)) : "";
-    const name = pen.measureText(shortened(zone.name)).width + pen.measureText(number).width + 8 < room ? shortened(zone.name) : "";
+    const name =
+      pen.measureText(shortened(zone.name)).width + pen.measureText(number).width + 8 < room
+        ? shortened(zone.name)
+        : "";
     const [px, py] = [view.px(zone.centre[0]), view.py(zone.centre[1])];
     const half = pen.measureText(`${name}  ${number}`).width / 2 + 6;
     if (!(name || number) || room < 16 || !view.shows(...zone.centre)) continue;

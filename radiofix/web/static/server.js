@@ -14,7 +14,9 @@ function takeTokenFromLink() {
   const given = location.hash.match(/^#token=(.*)/)?.[1];
   if (given === undefined) return;
   history.replaceState(null, "", location.pathname + location.search);
-  const token = new URLSearchParams(`token=${given.replace(/[+&]/g, encodeURIComponent)}`).get("token").trim();
+  const token = new URLSearchParams(`token=${given.replace(/[+&]/g, encodeURIComponent)}`)
+    .get("token")
+    .trim();
   sessionStorage.token = token.match(TOKEN)?.[0] ?? "";
   dialog?.close();
   dispatchEvent(new Event("token"));
@@ -57,9 +59,11 @@ export async function request(path, query = {}, options = {}) {
   const { token } = sessionStorage;
   const headers = { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) };
   const signal = options.signal ?? AbortSignal.timeout(options.patienceMs ?? PATIENCE_MS);
-  const response = await fetch(`${path}?${new URLSearchParams(given)}`, { ...options, signal, headers }).catch(
-    unanswered,
-  );
+  const response = await fetch(`${path}?${new URLSearchParams(given)}`, {
+    ...options,
+    signal,
+    headers,
+  }).catch(unanswered);
   if (response.ok) return response;
   if (response.status === 401) {
     if (token === sessionStorage.token) await askForToken();
@@ -73,7 +77,8 @@ function unanswered() {
   throw new Error("The server does not answer.");
 }
 
-export const get = async (path, query, options) => (await request(path, query, options)).json().catch(unanswered);
+export const get = async (path, query, options) =>
+  (await request(path, query, options)).json().catch(unanswered);
 
 let aheadMs = 0;
 

@@ -195,7 +195,8 @@ export class Stage {
     if (failed && !unsound) this.#plans.delete(floor.label);
     if (this.floor !== floor) return;
     this.plan = failed ? null : outcome;
-    if (unsound) this.notify("plan", "The plan cannot be shown", "Its file is not an image that can be read.");
+    if (unsound)
+      this.notify("plan", "The plan cannot be shown", "Its file is not an image that can be read.");
     else this.notify("plan", failed && "The plan has not come yet", "Trying again…");
     if (failed && !unsound) setTimeout(() => this.floor === floor && this.#showPlan(false), PLAN_RETRY_MS);
     if (!this.view.touched) this.fit();

@@ -1,163 +1,273 @@
-// The survey page.
+// The survey page. A tap on the plan only places a pin; scans are saved there once a button says so.
 
-import { age, byId, colour, count, showRows } from "./dom.js";
-import { FONT, drawAp, drawTag, drawZoneLabels, drawZones } from "./plan.js";
-import { get, repeat, request } from "./server.js";
+import { age, byId, count, counted, LongList, reveal, setText, showRows } from "./dom.js";
+import { encloses } from "./plan.js";
+import { get, getAndSetClock, pause, repeat, serverNow } from "./server.js";
 import { Stage } from "./stage.js";
+import { drawChoices, drawSaved, takeAt } from "./survey-drawing.js";
+import { isLeg, step, takeName, warning } from "./survey-words.js";
 
-const TINTS = ["#dc26261f", "#f59e0b40", "#0596692b"]; // none, thin, good
-const QUIET_MS = 15000;
-const NOTHING = { takes: [], cells: [], zones: {}, good_share: 0 };
+const NOTHING = { takes: [], cells: [], zones: {}, good_share: null };
+const PATIENCE = { patienceMs: 5000 };
+const DOUBLE_TAP_MS = 350;
+const THIN_UNDER = 0.8; // of a zone
+const STAY = "Stay where you are, or press Stop first.";
 
 export const stage = new Stage(byId("stage"));
 const { view } = stage;
 await stage.open();
 
-let device = sessionStorage.device;
-let walking = false;
-let state = { devices: [], scans: {}, takes: 0 };
-let floor = NOTHING;
-let loaded = null; // the floor and the file's revision that `floor` is of
-let asked = 0;
+sessionStorage.page ??= crypto.getRandomValues(new Uint32Array(2)).join("-");
+const { page } = sessionStorage;
+const NONE_CHOSEN = { pin: null, selected: null, movingEnd: null };
+const choices = { ...NONE_CHOSEN, device: sessionStorage.device, walking: false, said: "" };
+let state = { scans: {} };
+let saved = NOTHING;
+let presses = Promise.resolve(); // sent one at a time, in order
+let pressed = 0;
 
-async function refresh() {
-  const turn = ++asked;
-  const [search, label] = [byId("search").value, stage.floor.label];
-  const next = await get("survey/state", { search, device: device ?? "" });
-  const wanted = `${next.revision} ${label}`;
-  const covered = wanted === loaded ? floor : await get("survey/floor", { floor: label });
-  if (turn !== asked) return;
-  if (covered !== floor) stage.redraw();
-  [state, floor, loaded] = [next, covered, wanted];
-  if (state.recording) ({ device, walking } = state.recording); // so a reloaded page carries on
-  stage.linked();
+const recording = () => (state.take?.left_ms ? state.take : null);
+
+function choose(changes) {
+  Object.assign(choices, { said: "" }, changes);
   show();
 }
 
-const refreshNow = () => refresh().catch((error) => stage.linked(error));
+// Hearing from the server
 
-async function act(action, body = {}) {
-  try {
-    const answer = await (await request(`survey/${action}`, {}, { method: "POST", body: JSON.stringify(body) })).json();
-    stage.notify("page", action === "undo" && `Removed ${count(answer.scans)} scans`, "Undo again to go further back.");
-  } catch (error) {
-    stage.notify("page", "That was not recorded", error.message);
-  }
-  await refreshNow();
+async function refreshState() {
+  const [{ device }, turn] = [choices, pressed];
+  const next = await getAndSetClock("survey/state", { device, page }, PATIENCE);
+  if (device !== choices.device || turn !== pressed) return 0;
+  if (next.carried?.taken) return carry(null, "Somebody else has taken that device over.");
+  const [before, wasWarned] = [recording(), warning(state)];
+  if (next.revision !== state.revision && !next.take?.left_ms) refreshFloor();
+  state = next;
+  const take = recording();
+  if (before && (!take || (!wasWarned && warning(state)))) navigator.vibrate?.(200);
+  if (!take && choices.said === STAY) choices.said = "";
+  if (take) choices.walking = take.walking;
+  if (take && !before && take.floor !== stage.floor.label) stage.showFloor(take.floor); // in a new tab
+  if (state.kafka_lost) stage.status("quiet", "No Kafka");
+  else stage.linked();
+  show();
 }
 
-function step() {
-  const { recording } = state;
-  const heard = state.devices.find((each) => each.device === device);
-  const quiet = !byId("search").value && !(heard?.age_ms < QUIET_MS);
-  if (recording) {
-    const scans = `${count(recording.scans)} ${recording.scans === 1 ? "scan" : "scans"}`;
-    const warning = quiet && "No scan is coming from this device.";
-    return recording.walking
-      ? [`Walking: ${scans}`, warning || "Go straight, at a steady pace. Click the map at each turn and at the end, then Stop."]
-      : [`Standing: ${scans}, ${Math.ceil(recording.left_ms / 1000)} s left`, warning || "Stay there, and turn around slowly."];
-  }
-  if (!state.heard) return ["Waiting for scans", "No device is scanning. Start yours; radiofix doctor checks its way to Kafka."];
-  if (!device) return ["Choose your device", "Pick it from the list below."];
-  if (quiet) return ["Your device is silent", "Wake it, or pick another from the list below."];
-  return walking
-    ? ["Click where you start", "Set off as you click."]
-    : ["Click where you stand", "Its scans are saved with that place."];
+async function loadFloor() {
+  const [{ label }, { revision }] = [stage.floor, state];
+  if (saved.of === `${revision} ${label}`) return;
+  const loaded = await get("survey/floor", { floor: label });
+  if (label !== stage.floor.label) return;
+  saved = { ...loaded, of: `${revision} ${label}` };
+  showSaved();
 }
 
-function show() {
-  const [title, text] = step();
-  byId("step-title").textContent = title;
-  byId("step-text").textContent = text;
-  byId("file").textContent = state.file;
-  byId("scans").textContent = count(Object.values(state.scans).reduce((sum, scans) => sum + scans, 0));
-  byId("covered").textContent = `${Math.round(100 * floor.good_share)}%`;
-  byId("stand").ariaPressed = !walking;
-  byId("walk").ariaPressed = byId("duration").hidden = walking;
-  byId("stop").disabled = !state.recording;
-  byId("undo").disabled = !(state.recording || state.takes);
-  stage.count(new Map(Object.entries(state.scans)));
-  showRows(byId("devices"), state.devices.slice(0, device && !byId("search").value ? 4 : undefined).map((each) => ({
-    title: each.name ?? each.device,
-    value: `${each.aps} APs · ${age(each.age_ms)}`,
-    detail: each.name && each.device,
-    pressed: each.device === device,
-    choose: () => change(() => (device = sessionStorage.device = each.device)),
-  })));
-  const thin = Object.entries(floor.zones).filter(([, share]) => share < 0.8).sort((a, b) => a[1] - b[1]).slice(0, 20);
-  byId("thin-section").hidden = !thin.length;
-  showRows(byId("thin"), thin.map(([name, share]) =>
-    ({ title: name, value: `${Math.round(100 * share)}%`, share, choose: () => stage.showZone(name) })));
-  stage.animate();
+async function listDevices() {
+  if (!byId("sheet").checkVisibility()) return;
+  const search = byId("search").value;
+  const { total, devices } = await get("survey/devices", { search, page });
+  const rows = devices.slice(0, choices.device && !search ? 5 : undefined).map((each) => ({
+    key: each.device,
+    title: each.name,
+    value: each.taken ? "in use" : `${counted(each.aps, "AP")} · ${age(each.age_ms)}`,
+    detail: each.name === each.device ? "" : each.device,
+    pressed: each.device === choices.device,
+    choose: () => pick(each),
+  }));
+  if (total > rows.length) rows.push({ title: `${count(total - rows.length)} more: search for yours` });
+  showRows(byId("devices"), total ? rows : [{ title: `No ${search ? "such " : ""}device is scanning` }]);
 }
 
-/** A change of device or manner ends the take under way. */
-async function change(apply) {
-  if (state.recording) await act("stop");
-  apply();
-  await refreshNow();
+// Pressing
+
+/** The press carries its own time, so it may arrive late. A Stop or a corner is sent until it arrives. */
+function act(action, body = {}, at = Math.round(serverNow())) {
+  const insist = action === "stop" || (action === "walk" && recording());
+  const content = JSON.stringify({ device: choices.device, page, at, ...body });
+  const send = async () => {
+    try {
+      choices.said = (await get(`survey/${action}`, {}, { ...PATIENCE, method: "POST", body: content })).said;
+    } catch (error) {
+      if (!error.status && insist) return pause(1000).then(send);
+      if (!error.status && body.floor && action !== "move") act("stop", {}, at); // in case it did arrive
+      choices.said = `That did not work. ${error.message}`;
+    }
+    pressed++;
+    refreshNow();
+  };
+  choose(NONE_CHOSEN);
+  presses = presses.then(send);
+  return presses;
 }
 
-byId("stand").onclick = () => change(() => (walking = false));
-byId("walk").onclick = () => change(() => (walking = true));
-byId("stop").onclick = () => act("stop");
-byId("undo").onclick = () => act("undo");
-byId("search").oninput = refreshNow;
+async function pick({ device, name, taken }) {
+  if (recording()) return choose({ said: "Stop before you change device." });
+  if (taken && !confirm(`Somebody is surveying with ${name}. Take it over only if you carry it.`)) return;
+  if (taken) await act("carry", { device });
+  carry(device, "");
+  openSheet(false);
+}
+
+function carry(device, said) {
+  if (device) sessionStorage.device = device;
+  else sessionStorage.removeItem("device");
+  state = { ...state, take: null, carried: null };
+  choose({ device, said });
+  refreshNow();
+  refreshDevices();
+}
+
+function openSheet(open) {
+  if (!open && byId("sheet").contains(document.activeElement)) byId("carried").focus();
+  byId("sheet").classList.toggle("open", open);
+  if (open) (byId("close").checkVisibility() ? byId("close") : byId("search")).focus();
+  refreshDevices();
+}
+
+function go() {
+  const { pin, selected, movingEnd, walking } = choices;
+  if (movingEnd !== null) act("move", { ...pin, take: selected.number, end: movingEnd });
+  else if (walking) act("walk", pin);
+  else if (byId("seconds").reportValidity()) act("stand", { ...pin, seconds: byId("seconds").valueAsNumber });
+}
+
+const buttons = {
+  go,
+  stop: () => act("stop"),
+  undo: () => act("undo"),
+  redo: () => act("redo"),
+  delete: () => act("delete", { take: choices.selected.number }),
+  "move-start": () => choose({ movingEnd: 0, pin: null }),
+  "move-end": () => choose({ movingEnd: 1, pin: null }),
+  cancel: () => choose(NONE_CHOSEN),
+  stand: () => choose({ walking: false }),
+  walk: () => choose({ walking: true }),
+  carried: () => openSheet(!byId("close").checkVisibility()),
+  close: () => openSheet(false),
+};
+for (const [id, press] of Object.entries(buttons)) {
+  let lastMs = Number.NEGATIVE_INFINITY;
+  byId(id).onclick = ({ timeStamp, detail }) => {
+    const doubled = (id === "undo" || id === "redo") && (detail > 1 || timeStamp - lastMs < DOUBLE_TAP_MS);
+    lastMs = timeStamp;
+    if (!doubled && byId(id).ariaDisabled !== "true") press();
+  };
+}
+
+// Tapping
+
+function pinAt(px, py) {
+  const { x, y } = view.metres(px, py);
+  const { label, zones, walkable = [] } = stage.floor;
+  const drawn = stage.plan && [[stage.plan.corners], walkable, ...zones.map((zone) => zone.rings)];
+  return drawn?.every((rings) => !encloses(rings, x, y)) ? null : { floor: label, x, y };
+}
+
+const select = (take) => take && { ...take, floor: stage.floor.label };
 
 view.onClick = (px, py) => {
-  if (stage.floor.plan && !stage.hasPlan) return; // the view is about to change
-  if (!device) return stage.notify("page", "Choose your device first", "It is in the list once it scans.");
-  if (!walking && !byId("seconds").reportValidity()) return;
-  const where = { device, floor: stage.floor.label, ...view.metres(px, py) };
-  act(walking ? "walk" : "stand", walking ? where : { ...where, seconds: byId("seconds").valueAsNumber });
+  if (stage.floor.plan && !stage.hasPlan) return choose({ said: "Wait for the plan." });
+  if (recording() && !choices.walking) return choose({ said: STAY });
+  const pin = pinAt(px, py);
+  if (!recording() && choices.movingEnd === null)
+    choices.selected = select(takeAt(view, saved.takes, px, py));
+  choose({ pin, said: pin ? "" : "That is off the plan." });
+};
+view.onGrab = (px, py) => {
+  const { pin } = choices;
+  const [right, down] = pin ? [view.px(pin.x) - px, view.py(pin.y) - py] : [];
+  const move = (toX, toY) => choose({ pin: pinAt(toX + right, toY + down) ?? choices.pin });
+  return pin && Math.hypot(right, down - 18) < 20 ? { move, cancel: () => choose({ pin }) } : null;
 };
 view.onHover = (px, py) => {
   const { x, y } = view.metres(px, py);
-  Object.assign(byId("pointer"), { hidden: Number.isNaN(x), textContent: `x ${x.toFixed(1)}, y ${y.toFixed(1)} m` });
+  byId("pointer").hidden = Number.isNaN(x);
+  setText(byId("pointer"), `x ${x.toFixed(1)}, y ${y.toFixed(1)} m`);
 };
-stage.root.style.setProperty("--cursor", "crosshair");
-stage.onFloor = () => {
-  [floor, loaded] = [NOTHING, null];
-  refreshNow();
-};
-
-stage.draw = {
-  under(pen) {
-    // Whole pixels, or the seams between cells would show.
-    const edges = (from, to) => [Math.round(from), Math.round(to) - Math.round(from)];
-    const half = floor.cell_m / 2;
-    floor.cells.forEach(([x, y], index) => {
-      const [left, width] = edges(view.px(x - half), view.px(x + half));
-      const [top, height] = edges(view.py(y - half), view.py(y + half));
-      pen.fillStyle = TINTS[floor.levels[index]];
-      pen.fillRect(left, top, width, height);
-    });
-    drawZones(pen, view, stage.floor.zones);
-    drawZoneLabels(pen, view, stage.floor.zones);
-    for (const ap of stage.floor.aps) drawAp(pen, view, ap, colour("silent"), 4);
-    pen.fillStyle = colour("fresh");
-    for (const take of floor.takes) for (const [x, y] of take) disc(pen, x, y, take.length > 1 ? 2.5 : 4.5);
-  },
-  moving(pen) {
-    const { recording } = state;
-    if (recording?.floor !== stage.floor.label) return;
-    pen.fillStyle = `${colour("chosen")}30`;
-    disc(pen, recording.x, recording.y, 14 + 4 * (recording.scans % 2));
-    pen.fillStyle = colour("chosen");
-    disc(pen, recording.x, recording.y, 6);
-  },
-  over(pen) {
-    pen.font = `600 11px ${FONT}`;
-    if (floor.gap) drawTag(pen, view.px(floor.gap[0]), view.py(floor.gap[1]), colour("bad"), ["Widest gap", "#fff"]);
-  },
+stage.onFloor = ({ label }) => {
+  const isMovingPoint = choices.movingEnd !== null && !isLeg(choices.selected);
+  saved = NOTHING;
+  if (recording()?.walking && recording().floor !== label) act("stop");
+  else choose(isMovingPoint ? { pin: null } : NONE_CHOSEN);
+  showSaved();
+  refreshFloor();
 };
 
-function disc(pen, x, y, radius) {
-  pen.beginPath();
-  pen.arc(view.px(x), view.py(y), radius, 0, 2 * Math.PI);
-  pen.fill();
+// Showing
+
+function show() {
+  const { device, walking, pin, selected, movingEnd } = choices;
+  const [take, moving] = [recording(), movingEnd !== null];
+  const [title, text] = step(state, choices);
+  setText(byId("step-title"), title);
+  setText(byId("step-text"), text);
+  byId("step").className = `card ${warning(state) ? "warning" : take ? "recording" : ""}`;
+  setText(byId("file"), state.file);
+  setText(byId("scans"), count(Object.values(state.scans).reduce((sum, scans) => sum + scans, 0)));
+  setText(byId("carried"), state.carried?.name ?? "Device");
+  setText(byId("go"), moving ? "Move here" : !walking ? "Record here" : take ? "I am there" : "Set off");
+  setText(byId("move-start"), selected && isLeg(selected) ? "Move A" : "Move");
+  reveal(byId("setup"), !selected, byId("go"));
+  reveal(byId("editing"), selected, byId("undo"));
+  byId("move-end").hidden = !(selected && isLeg(selected));
+  byId("seconds").disabled = Boolean(walking || take);
+  const on = { stand: !walking, walk: walking, "move-start": movingEnd === 0, "move-end": movingEnd === 1 };
+  for (const [id, isOn] of Object.entries(on)) byId(id).ariaPressed = isOn;
+  const usable = { go: pin && (moving || device), stop: take, stand: !take, walk: !take };
+  Object.assign(usable, { undo: state.can_undo, redo: state.can_redo });
+  for (const [id, isUsable] of Object.entries(usable)) byId(id).ariaDisabled = !isUsable;
+  stage.count(new Map(Object.entries(state.scans)));
+  stage.animate();
 }
 
-const label = new URLSearchParams(location.search).get("floor");
-await stage.showFloor(stage.floors.size && !stage.floors.has(label) ? stage.floors.keys().next().value : label ?? "0");
-repeat(500, refresh, (error) => stage.linked(error));
+const [thinList, savedList] = ["thin", "saved"].map((id) => new LongList(byId(id), showSaved));
+thinList.most = 8;
+
+function showSaved() {
+  const percent = (share) => `${Math.round(100 * share)}%`;
+  setText(byId("covered"), saved.good_share === null ? "" : percent(saved.good_share));
+  const thin = Object.entries(saved.zones).filter(([, share]) => share < THIN_UNDER);
+  byId("thin-section").hidden = !thin.length;
+  const goTo = (name) => {
+    openSheet(false);
+    stage.showZone(name);
+  };
+  thin.sort((a, b) => a[1] - b[1]);
+  thinList.show(
+    thin.map(([name, share]) => ({ title: name, value: percent(share), share, choose: () => goTo(name) })),
+  );
+  byId("saved-section").hidden = !saved.takes.length;
+  savedList.show(saved.takes.toReversed().map(savedRow));
+  stage.redraw();
+}
+
+function savedRow(take) {
+  const places = (isLeg(take) ? take.ends : take.ends.slice(1)).map((xy) =>
+    xy.map((m) => m.toFixed(1)).join(", "),
+  );
+  const edit = () => {
+    openSheet(false);
+    if (recording()) return choose({ said: "Stop first." });
+    choose({ ...NONE_CHOSEN, selected: select(take) });
+    byId("move-start").focus();
+    if (!view.shows(...take.ends[0], 40)) view.centre(...take.ends[0]);
+  };
+  const [title, value] = [takeName(take), counted(take.scans, "scan")];
+  return { key: take.number, title, value, detail: `${places.join(" to ")} m`, choose: edit };
+}
+
+stage.draw.under = (pen) => drawSaved(pen, stage, saved);
+stage.draw.moving = (pen) => drawChoices(pen, stage, state.take, choices);
+stage.points = () => saved.takes.flatMap(({ ends }) => ends.map(([x, y]) => ({ x, y })));
+stage.root.style.setProperty("--cursor", "crosshair");
+stage.useKeys("puts the pin in the middle");
+stage.followSite(show);
+
+const asked = new URLSearchParams(location.search).get("floor");
+const [firstFloor = asked ?? "0"] = stage.floors.keys();
+const refreshFloor = repeat(2000, async () => stage.floor && loadFloor());
+const refreshDevices = repeat(1000, listDevices);
+stage.showFloor(stage.floors.has(asked) ? asked : firstFloor);
+const refreshNow = repeat(500, refreshState, (error) => stage.linked(error));
+byId("search").oninput = refreshDevices;
+if (!choices.device) byId("sheet").classList.add("open");

@@ -19,9 +19,15 @@ export class Viewport {
   onDrag = () => {}; // the user pans
   onGrab = () => null; // at a press: null, or {move(px, py), drop(), cancel()} to drag that and not the view
 
-  px(x) { return this.left + x * this.scale; }
-  py(y) { return this.top + y * this.scale * this.flip; }
-  metres(px, py) { return { x: (px - this.left) / this.scale, y: ((py - this.top) / this.scale) * this.flip }; }
+  px(x) {
+    return this.left + x * this.scale;
+  }
+  py(y) {
+    return this.top + y * this.scale * this.flip;
+  }
+  metres(px, py) {
+    return { x: (px - this.left) / this.scale, y: ((py - this.top) / this.scale) * this.flip };
+  }
 
   shows(x, y, marginPx = 0) {
     const [px, py] = [this.px(x), this.py(y)];

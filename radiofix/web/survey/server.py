@@ -1,32 +1,38 @@
-"""The survey page's server."""
+"""The survey page's server. Several people may use it at once, each with a device of their own."""
 
 import secrets
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from heapq import nsmallest
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 from aiohttp import web
 
 from radiofix.errors import RadiofixError
 from radiofix.service.access import Access, is_loopback, refusal
 from radiofix.service.clock import now_ms
-from radiofix.service.tasks import stop_signal
+from radiofix.service.tasks import supervised
 from radiofix.settings import Settings
 from radiofix.signals.ids import MAX_ID_BYTES, device_id
 from radiofix.site.schema import Metres
 from radiofix.site.site import Site
-from radiofix.store.lookup import Names, searchable
+from radiofix.site.watch import Watched
+from radiofix.store.lookup import Names
 from radiofix.web.pages import PUBLIC, json_answer, map_application
-from radiofix.web.survey.coverage import coverage
-from radiofix.web.survey.journal import Journal
+from radiofix.web.search import search
+from radiofix.web.survey.coverage import coverage, spot_on
+from radiofix.web.survey.journal import LONGEST_TAKE_S
 from radiofix.web.survey.listener import reading_scans
-from radiofix.web.survey.recorder import LONGEST_TAKE_S, Recorder, spot_on
+from radiofix.web.survey.recorder import Recorder
 
 _MAX_DEVICES = 30  # offered to choose from
+_CARRIED_FOR_MS = 20_000  # after its page was last heard from
+_LATEST_START_MS = 5_000  # after its click; by then the page has said that the stand failed
 
-Label = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_BYTES)]
+_Label = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_BYTES)]
 
 
 class PageAddress(NamedTuple):
@@ -35,114 +41,180 @@ class PageAddress(NamedTuple):
     write_token: str
 
 
-class _Click(msgspec.Struct, forbid_unknown_fields=True):
-    device: Label
-    floor: Label
+class _Press(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    device: _Label | None = None
+    page: str = ""  # tells one open page from another
+    at: int | None = None  # when the button was pressed, by our clock
+
+
+class _Click(_Press, kw_only=True):
+    device: _Label
+    floor: _Label
     x: Metres
     y: Metres
     seconds: Annotated[float, msgspec.Meta(gt=0, le=LONGEST_TAKE_S)] = 20
 
 
+class _Deletion(_Press, kw_only=True):
+    take: int
+
+
+class _Move(_Deletion, kw_only=True):
+    end: Literal[0, 1] = 0
+    floor: _Label
+    x: Metres
+    y: Metres
+
+
+_BODIES: dict[str, type[_Press]] = {"stand": _Click, "walk": _Click, "move": _Move, "delete": _Deletion}
+
+
 class _SurveyPage:
-    def __init__(self, recorder: Recorder, site: Site) -> None:
-        self._recorder = recorder
-        self._journal = recorder.journal
+    def __init__(self, recorder: Recorder, site: Watched[Site], kafka_is_lost: Callable[[], bool]) -> None:
+        self._recorder, self._journal, self._log = recorder, recorder.journal, recorder.log
         self._site = site
-        self._names = Names(site.names)
+        self._kafka_is_lost = kafka_is_lost
+        self._carriers: dict[str, tuple[str, int]] = {}  # by device: its page, and when that last asked
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/survey/state", self.state),
+            web.get("/survey/devices", self.devices),
             web.get("/survey/floor", self.floor),
-            web.post("/survey/{action:stand|walk}", self.click),
-            web.post("/survey/stop", self.stop),
-            web.post("/survey/undo", self.undo),
+            web.post("/survey/{action:carry|stand|walk|stop|undo|redo|move|delete}", self.act),
         ]
 
     async def state(self, request: web.Request) -> web.Response:
-        now, names, heard = now_ms(), self._site.names, self._recorder.heard
-        needle = searchable(request.query.get("search", ""))
-        offered = nsmallest(
-            _MAX_DEVICES,
-            (device for device in heard if needle in self._names.words(device)),
-            key=lambda device: (device != request.query.get("device"), device not in names, device),
-        )
+        now, page, device = now_ms(), request.query.get("page", ""), request.query.get("device", "")
+        taken = self._is_anothers(device, page, now)
+        if device and not taken:
+            self._carry(device, page, now)
         scans: Counter[str] = Counter()
-        for saved in self._journal.takes:
-            scans[saved.floor] += saved.scans
-        take = self._recorder.recording(now)
+        for saved in self._journal.takes.values():
+            scans[saved.floor] += len(saved.lines)
+        take = self._recorder.latest(device)
         return json_answer(
             {
+                "now": now,
                 "file": self._journal.path.name,
-                "revision": self._journal.revision,
-                "takes": len(self._journal.takes),
+                "revision": f"{self._journal.revision} {self._site.revision}",
                 "scans": dict(scans),
-                "heard": len(heard),
-                "devices": [
-                    {"device": id_, "name": names.get(id_), "aps": each.aps, "age_ms": now - each.at_ms}
-                    for id_, each in zip(offered, map(heard.__getitem__, offered), strict=True)
-                ],
-                "recording": take
+                "heard": len(self._log.scanning(now)),
+                "kafka_lost": self._kafka_is_lost(),
+                "trouble": self._recorder.trouble,
+                "mistake": self._journal.mistake,
+                "can_undo": self._recorder.can_undo(device or page),
+                "can_redo": self._recorder.can_redo(device or page),
+                "carried": self._describe(device, page, now) if device else None,
+                "take": take
                 and {
-                    "device": take.device,
                     "walking": take.end is None,
-                    "scans": take.scans,
-                    "left_ms": take.end_ms - now,
+                    "scans": self._recorder.count(take),
+                    "start_ms": take.start_ms,
+                    "left_ms": max(take.end_ms - now, 0),
                     **take.start._asdict(),
                 },
             }
         )
 
+    async def devices(self, request: web.Request) -> web.Response:
+        now, names, text = now_ms(), self._site.current.names, request.query.get("search", "")
+        found = self._log.scanning(now)
+        if text.strip():
+            words = list(map(Names(names, self._site.current.types).words, found))
+            found = [found[number] for number in await search(words, text)]
+        offered = nsmallest(_MAX_DEVICES, found, key=lambda id_: (id_ not in names, names.get(id_, id_)))
+        devices = [self._describe(device, request.query.get("page", ""), now) for device in offered]
+        return json_answer({"total": len(found), "devices": devices})
+
     async def floor(self, request: web.Request) -> web.Response:
         floor = request.query.get("floor", "")
-        covered = coverage(self._journal, self._site, floor)
+        grid = coverage(self._journal, self._site.current, floor)
         takes = [
-            list(dict.fromkeys(take.samples.values())) for take in self._journal.takes if take.floor == floor
-        ]
-        return json_answer(
             {
-                "takes": takes,
-                "cell_m": covered.cell_m,
-                "cells": covered.xy.tolist(),
-                "levels": covered.level.tolist(),
-                "good_share": covered.good_share,
-                "gap": covered.gap,
-                "zones": covered.zones,
+                "number": n,
+                "ends": take.ends,
+                "scans": len(take.lines),
+                "samples": list(set(take.samples.values())),
             }
-        )
+            for n, take in self._journal.takes.items()
+            if take.floor == floor
+        ]
+        cells = np.column_stack([grid.xy, grid.level]).tolist()
+        summary = {name: getattr(grid, name) for name in ("cell_m", "good_share", "gap", "zones")}
+        answer = json_answer(summary | {"takes": takes, "cells": cells})
+        answer.enable_compression()
+        return answer
 
-    async def click(self, request: web.Request) -> web.Response:
+    async def act(self, request: web.Request) -> web.Response:
+        action = request.match_info["action"]
         try:
-            click = msgspec.json.decode(await request.read(), type=_Click)
-            spot = spot_on(self._site, click.floor, click.x, click.y)
+            press = msgspec.json.decode(await request.read(), type=_BODIES.get(action, _Press))
+            return json_answer({"said": self._act(action, press, now_ms())})
         except (msgspec.MsgspecError, UnicodeDecodeError, RadiofixError) as error:
             raise refusal(web.HTTPBadRequest, str(error)) from None
-        if request.match_info["action"] == "walk":
-            self._recorder.walk(device_id(click.device), spot, now_ms())
-        else:
-            self._recorder.stand(device_id(click.device), spot, click.seconds, now_ms())
-        return json_answer({})
 
-    async def stop(self, _: web.Request) -> web.Response:
-        self._recorder.stop(now_ms())
-        return json_answer({})
+    def _act(self, action: str, press: _Press, now: int) -> str:
+        """Returns what to tell the surveyor, if the state will not show it."""
+        recorder, site = self._recorder, self._site.current
+        who = device_id(press.device) if press.device else press.page
+        at = min(press.at or now, now)
+        if action != "carry" and self._is_anothers(who, press.page, now):
+            raise refusal(web.HTTPConflict, "Somebody else is surveying with that device.")
+        match action, press:
+            case "move", _Move(take=take, end=end, floor=floor, x=x, y=y):
+                return recorder.move(who, take, end, spot_on(site, floor, x, y), at)
+            case "delete", _Deletion(take=take):
+                return recorder.delete(who, take, at)
+            case "undo", _:
+                return recorder.undo(who, at)
+            case "redo", _:
+                return recorder.redo(who, at)
+            case "walk", _Click(floor=floor, x=x, y=y):
+                recorder.walk(who, spot_on(site, floor, x, y), at)
+            case "stand", _Click(floor=floor, x=x, y=y, seconds=seconds):
+                if now - at > _LATEST_START_MS:
+                    raise RadiofixError("The connection was too slow. Press again.")
+                recorder.stand(who, spot_on(site, floor, x, y), seconds, at)
+            case "stop", _:
+                recorder.stop(who, at)
+            case "carry", _:
+                self._carry(who, press.page, now)
+        return ""
 
-    async def undo(self, _: web.Request) -> web.Response:
-        return json_answer({"scans": self._recorder.undo(now_ms())})
+    def _describe(self, device: str, page: str, now: int) -> dict[str, Any]:
+        clock = self._log.clocks.get(device)
+        return {
+            "device": device,
+            "name": self._site.current.names.get(device, device),
+            "taken": self._is_anothers(device, page, now),
+            "aps": self._log.aps.get(device, 0),
+            "age_ms": clock and now - clock.heard_ms,
+            "silent": clock is None or clock.is_silent(now),
+            "late_ms": clock.heard_ms - clock.taken_ms if clock and clock.taken_ms else 0,
+        }
+
+    def _carry(self, device: str, page: str, now: int) -> None:
+        self._carriers = {each: carrier for each, carrier in self._carriers.items() if carrier[0] != page}
+        self._carriers[device] = page, now
+        self._log.carry(device)
+
+    def _is_anothers(self, device: str, page: str, now: int) -> bool:
+        carrier, asked_ms = self._carriers.get(device, (page, 0))
+        is_in_use = now - asked_ms < _CARRIED_FOR_MS or self._recorder.recording(device, now) is not None
+        return carrier != page and is_in_use
 
 
-async def serve_survey(
-    settings: Settings, site: Site, journal: Journal, say: Callable[[str], None], address: PageAddress
-) -> None:
-    """Serves the survey page until Ctrl-C."""
+@asynccontextmanager
+async def serving_survey(
+    settings: Settings, site: Watched[Site], recorder: Recorder, address: PageAddress
+) -> AsyncIterator[str]:
+    """Serves the survey page until left, and yields the link that opens it."""
     host, port, token = address
     made_up = "" if token or is_loopback(host) else secrets.token_hex(16)
     access = Access(write_token=token or made_up, public=PUBLIC)
-    recorder = Recorder(journal)
-    app = map_application(site, access, "survey.html")
-    app.add_routes(_SurveyPage(recorder, site).routes())
-    async with reading_scans(settings, recorder), access.listening(app, host, port) as url:
-        stop = stop_signal()
-        say(f"Survey page: {url}/{made_up and f'#token={made_up}'}")
-        say(f"Scans are saved to {journal.path} as they come. Ctrl-C ends the survey.")
-        await stop.wait()
+    app = map_application(lambda: site.current, access, "survey.html")
+    async with reading_scans(settings, recorder) as kafka_is_lost, supervised(site.follow()):
+        app.add_routes(_SurveyPage(recorder, site, kafka_is_lost).routes())
+        async with access.listening(app, host, port) as url:
+            yield f"{url}/{made_up and f'#token={made_up}'}"

@@ -1,64 +1,101 @@
-"""Surveying from the command line: one stand or one line at a time."""
+"""What `radiofix survey` does and says: serve the page, or record one stand or one line."""
 
 import asyncio
 import os
 import sys
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from radiofix.errors import RadiofixError
 from radiofix.service.clock import now_ms
-from radiofix.service.tasks import stop_signal
+from radiofix.service.tasks import pause, stop_signal
 from radiofix.settings import Settings
 from radiofix.site.site import Site
+from radiofix.site.watch import Watched
 from radiofix.web.survey.coverage import MIN_SAMPLES, RADIUS_M, coverage
-from radiofix.web.survey.journal import Journal
+from radiofix.web.survey.journal import LONGEST_TAKE_S, Journal
 from radiofix.web.survey.listener import reading_scans
-from radiofix.web.survey.recorder import Recorder, Spot
+from radiofix.web.survey.recorder import Recorder
+from radiofix.web.survey.server import PageAddress, serving_survey
+from radiofix.web.survey.takes import Spot
 
-_LATE_SCANS_S = 1.0
+Say = Callable[[str], None]
+
+_LATE_SCANS_MS = 5_000
 _THIN_UNDER = 0.5  # of a zone
 _MOST_NAMED = 8
 
 
-async def record(
-    settings: Settings,
-    journal: Journal,
-    device: str,
-    start: Spot,
-    end: Spot | None,
-    seconds: float | None,
-    say: Callable[[str], None],
-) -> int:
-    """Stands at `start`, or walks to `end`, for `seconds` or until Enter. Returns the scans saved."""
-    recorder, before = Recorder(journal), journal.scans
-    async with reading_scans(settings, recorder):
-        interrupted = stop_signal()
+class Route(NamedTuple):
+    """A stand at `start`, or a walk to `end`, for `seconds` or until Enter."""
+
+    device: str
+    start: Spot
+    end: Spot | None
+    seconds: float | None
+
+
+async def serve_page(
+    settings: Settings, site: Watched[Site], recorder: Recorder, address: PageAddress, say: Say
+) -> None:
+    """Serves the survey page until Ctrl-C."""
+    async with serving_survey(settings, site, recorder, address) as link:
+        stop = stop_signal()
+        say(f"Survey page: {link}")
+        say(f"Scans are saved to {recorder.journal.path} as they come. Ctrl-C ends the survey.")
+        await stop.wait()
+    if recorder.trouble:
+        raise RadiofixError(f"The last scans were not saved. {recorder.trouble}")
+
+
+async def record(settings: Settings, recorder: Recorder, route: Route, say: Say) -> int:
+    """Returns the number of scans saved."""
+    (device, start, end, seconds), before, clocks = route, recorder.journal.scans, recorder.log.clocks
+    async with reading_scans(settings, recorder) as kafka_is_lost:
+        interrupted, start_ms = stop_signal(), now_ms()
         entered = _enter_key() if end and seconds is None else asyncio.Event()
         if end:
-            take = recorder.walk(device, start, now_ms())
+            recorder.walk(device, start, start_ms)
             when = f"to arrive in {seconds:g} s" if seconds else "and press Enter on arrival"
             say(f"Recording. Walk straight to {end.x:g}, {end.y:g} at a steady pace, {when}.")
         else:
-            take = recorder.stand(device, start, seconds or 0, now_ms())
+            recorder.stand(device, start, seconds or 0, start_ms)
             say(f"Recording for {seconds:g} s. Stay at {start.x:g}, {start.y:g}, and turn around slowly.")
-        until_ms = take.start_ms + seconds * 1000 if seconds else take.end_ms
-        shown, shown_ms = 0, 0
+        until_ms = start_ms + 1000 * (seconds or LONGEST_TAKE_S)
+        shown, shown_ms = "", 0
         while now_ms() < until_ms and not (interrupted.is_set() or entered.is_set()):
-            await asyncio.sleep(0.05)
-            if take.scans != shown and now_ms() - shown_ms >= 1000:
-                shown, shown_ms = take.scans, now_ms()
-                say(f"  scans: {shown}, APs in the last: {recorder.heard[device].aps}")
-        if end and interrupted.is_set():
-            raise RadiofixError("The walk was cut short, so its scans have no places. Nothing was saved.")
+            line = "Kafka does not answer." if kafka_is_lost() else _progress(recorder, device)
+            if line and line != shown and now_ms() - shown_ms >= 1000:
+                shown, shown_ms = line, now_ms()
+                say(f"  {line}")
+            await pause(0.05)
+        end_ms = now_ms()
+        if end and (interrupted.is_set() or not recorder.recording(device, end_ms)):
+            raise RadiofixError("The walk did not arrive, so its scans have no places. Nothing was saved.")
         if end:
-            recorder.arrive(end, now_ms())
-        recorder.stop(now_ms())
-        await asyncio.sleep(_LATE_SCANS_S)
-    if journal.scans == before:
-        others = ", ".join(map(ascii, sorted(recorder.heard.keys() - {device})[:_MOST_NAMED]))
+            recorder.walk(device, end, end_ms)
+        recorder.stop(device, end_ms)
+        while device in clocks and clocks[device].taken_ms < end_ms and now_ms() < end_ms + _LATE_SCANS_MS:
+            await pause(0.05)
+        if kafka_is_lost():
+            raise RadiofixError(f"Kafka was lost, with {recorder.journal.scans - before} scans saved.")
+    if recorder.trouble:
+        raise RadiofixError(recorder.trouble)
+    if recorder.journal.scans == before:
+        others = ", ".join(map(ascii, sorted(clocks.keys() - {device})[:_MOST_NAMED]))
         advice = f"Among the devices heard: {others}." if others else "`radiofix doctor` may say why."
         raise RadiofixError(f"No scan of {device} came on {settings.scans_topic} in that time. {advice}")
-    return journal.scans - before
+    return recorder.journal.scans - before
+
+
+def _progress(recorder: Recorder, device: str) -> str:
+    clock, take = recorder.log.clocks.get(device), recorder.latest(device)
+    if clock and clock.is_silent(now_ms()):
+        return f"{device} has gone silent."
+    scans = recorder.count(take) if take else 0
+    return recorder.trouble or (
+        f"scans: {scans}, APs in the last: {recorder.log.aps[device]}" if scans else ""
+    )
 
 
 def _enter_key() -> asyncio.Event:
@@ -77,13 +114,16 @@ def _enter_key() -> asyncio.Event:
 
 def describe_coverage(journal: Journal, site: Site) -> Iterator[str]:
     yield f"{journal.path}: {journal.scans} scans. Covered means {MIN_SAMPLES} samples within {RADIUS_M:g} m."
-    for floor in dict.fromkeys([*site.floors, *(take.floor for take in journal.takes)]):
-        if not any(take.floor == floor for take in journal.takes):
+    surveyed = [take.floor for take in journal.takes.values()]
+    for floor in dict.fromkeys([*site.floors, *surveyed]):
+        if floor not in surveyed:
             yield f"Floor {floor}: not surveyed."
             continue
         covered = coverage(journal, site, floor)
         gap = f" The widest gap is at {covered.gap[0]:g}, {covered.gap[1]:g}." if covered.gap else ""
-        yield f"Floor {floor}: {covered.good_share:.0%} covered.{gap}"
+        share = covered.good_share
+        amount = "no plan or zones to measure against" if share is None else f"{share:.0%} covered"
+        yield f"Floor {floor}: {amount}.{gap}"
         if thin := sorted((share, name) for name, share in covered.zones.items() if share < _THIN_UNDER):
             more = f" and {len(thin) - _MOST_NAMED} more" if len(thin) > _MOST_NAMED else ""
             yield f"  Thin: {', '.join(f'{name} ({share:.0%})' for share, name in thin[:_MOST_NAMED])}{more}"
