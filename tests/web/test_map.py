@@ -46,13 +46,13 @@ def dot_count(page):
 def test_search_floors_and_hostile_names(stack, page):
     stack.serve()
     page.goto(stack.url)
-    expect(page.get_by_role("alert")).to_contain_text("No devices yet")
+    expect(page.get_by_role("alert")).to_contain_text("No devices are being heard")
 
     stack.store(
         fix(PUMP, 5, 5, zone="ward"), fix("old", 20, 9, age_s=100), fix("hostile", 30, 10, "2", "ward")
     )
     expect(page.locator("#on-floor")).to_have_text("2")
-    expect(page.locator("#zones .row")).to_have_text(["ward1", "<b>store</b>0"])
+    expect(page.locator("#zones .row")).to_have_text(["<b>store</b>0", "ward1"])
     expect(page.get_by_role("alert")).to_be_hidden()
     wait_until(lambda: len(painted(page, "moving", FRESH)) and len(painted(page, "moving", STALE)))
 

@@ -1,15 +1,19 @@
 // The devices of one floor: they glide from fix to fix, and are drawn as richly as their number allows.
 
 import { colour } from "./dom.js";
-import { FONT, drawTag } from "./plan.js";
+import { markOf } from "./marks.js";
+import { drawTag, FONT } from "./plan.js";
 
-const STALE_MS = 30000;
-const TRAIL = 60; // fixes
-const MOST_CIRCLES = 80; // in view; more would only tint the floor
+export const STALE_MS = 30000;
 export const CROWD = 600; // in view; beyond that, dots are small and plain
-const REACH_PX = 14;
+const MOST_CIRCLES = 80; // in view; more would only tint the floor
+const PX2_PER_INITIAL = 2500; // of the view, for each dot; with less room, marks lose their initials
+const TRAIL = 60; // fixes
+const REACH_PX = matchMedia("(pointer: coarse)").matches ? 22 : 14;
 const TURN = 2 * Math.PI;
-const INKS = Object.fromEntries(["fresh", "stale", "silent", "truth", "chosen"].map((name) => [name, colour(name)]));
+const INKS = Object.fromEntries(
+  ["fresh", "stale", "muted", "past", "truth", "chosen"].map((name) => [name, colour(name)]),
+);
 
 /** Points by device, each moving towards its newest place for `glideMs`. */
 export class Movers extends Map {
@@ -21,8 +25,10 @@ export class Movers extends Map {
   }
 
   move(fix, now) {
-    let dot = this.get(fix.device);
-    if (!dot) this.set(fix.device, (dot = { x: fix.x, y: fix.y, fromX: 0, fromY: 0, since: 0, fix, trail: [] }));
+    if (!this.has(fix.device)) {
+      this.set(fix.device, { x: fix.x, y: fix.y, fromX: 0, fromY: 0, since: 0, fix, trail: [] });
+    }
+    const dot = this.get(fix.device);
     dot.fromX = dot.x;
     dot.fromY = dot.y;
     dot.since = now;
@@ -58,25 +64,50 @@ export class Movers extends Map {
   }
 }
 
-export function drawDots(pen, view, dots, truths, epochMs) {
-  const groups = { silent: [], stale: [], fresh: [] };
+function ageClass(fix, nowMs) {
+  if (nowMs === null) return "past";
+  return fix.silent ? "silent" : nowMs - fix.time > STALE_MS ? "stale" : "fresh";
+}
+
+/** `nowMs` is null for dots of the past. */
+export function drawDots(pen, view, dots, truths, nowMs) {
+  const byAge = { silent: new Map(), stale: new Map(), past: new Map(), fresh: new Map() };
   let shown = 0;
   for (const dot of dots.values()) {
-    const px = view.px(dot.x), py = view.py(dot.y);
-    if (px < -8 || py < -8 || px > view.width + 8 || py > view.height + 8) continue;
-    (dot.fix.silent ? groups.silent : epochMs - dot.fix.time > STALE_MS ? groups.stale : groups.fresh).push(dot);
+    if (!view.shows(dot.x, dot.y, -8)) continue;
+    const byType = byAge[ageClass(dot.fix, nowMs)];
+    if (!byType.has(dot.fix.type)) byType.set(dot.fix.type, []);
+    byType.get(dot.fix.type).push(dot);
     shown++;
   }
+  const groups = Object.entries(byAge).flatMap(([kind, byType]) =>
+    [...byType].map(([type, group]) => ({ look: lookOf(type, kind), group, kind })),
+  );
   if (shown > CROWD) return stampDots(pen, view, groups, shown > 4 * CROWD ? 1.6 : 3);
   const radius = shown > MOST_CIRCLES ? 4.5 : 5.5;
-  if (shown <= MOST_CIRCLES) {
-    for (const kind of ["stale", "fresh"]) for (const dot of groups[kind]) drawCircle(pen, view, dot, INKS[kind], "09", "26");
+  for (const { look, group, kind } of shown > MOST_CIRCLES ? [] : groups) {
+    if (kind !== "silent") for (const dot of group) drawCircle(pen, view, dot, look.ink, "09", "26");
   }
   drawTruths(pen, view, dots, truths, radius - 1);
-  for (const [kind, group] of Object.entries(groups)) {
-    const [{ image }, half] = [sprite(INKS[kind], radius), radius + 2];
-    for (const dot of group) pen.drawImage(image, view.px(dot.x) - half, view.py(dot.y) - half, 2 * half, 2 * half);
+  const roomy = shown * PX2_PER_INITIAL < view.width * view.height;
+  for (const { look, group } of groups) {
+    const drawn = sprite(look, look.initial && roomy ? 7.5 : radius);
+    for (const dot of group) drawSprite(pen, view, dot, drawn);
   }
+}
+
+/** Only a fresh dot has its type's own colour. */
+function lookOf(type, kind) {
+  const mark = markOf(type);
+  return {
+    ...mark,
+    ink: kind === "fresh" ? mark.ink : (INKS[kind] ?? INKS.muted),
+    hollow: kind === "silent",
+  };
+}
+
+function drawSprite(pen, view, { x, y }, { image, half }) {
+  pen.drawImage(image, view.px(x) - half, view.py(y) - half, 2 * half, 2 * half);
 }
 
 let sheet = null;
@@ -87,11 +118,13 @@ function stampDots(pen, view, groups, radius) {
   if (sheet?.width !== width || sheet.height !== height) sheet = new ImageData(width, height);
   const pixels = new Uint32Array(sheet.data.buffer).fill(0);
   const ratio = width / view.width;
-  for (const [kind, group] of Object.entries(groups)) {
-    const { image: { width: size }, inked, colours } = sprite(INKS[kind], radius);
+  for (const { look, group } of groups) {
+    const { image, inked, colours } = sprite(look, radius);
+    const size = image.width;
     const offsets = inked.map((index) => Math.floor(index / size) * width + (index % size));
     for (const dot of group) {
-      const left = Math.round(view.px(dot.x) * ratio - size / 2), top = Math.round(view.py(dot.y) * ratio - size / 2);
+      const left = Math.round(view.px(dot.x) * ratio - size / 2);
+      const top = Math.round(view.py(dot.y) * ratio - size / 2);
       if (left < 0 || top < 0 || left + size > width || top + size > height) continue;
       for (let at = 0; at < offsets.length; at++) pixels[top * width + left + offsets[at]] = colours[at];
     }
@@ -100,11 +133,13 @@ function stampDots(pen, view, groups, radius) {
 }
 
 /** The chosen device: its trail, error circle and name. */
-export function drawChosen(pen, view, dot) {
-  const ink = INKS[dot.fix.silent ? "silent" : "chosen"];
+export function drawChosen(pen, view, dot, nowMs) {
+  const kind = ageClass(dot.fix, nowMs);
+  const look = lookOf(dot.fix.type, kind === "fresh" ? "chosen" : kind);
+  const ink = kind === "stale" ? colour("warn") : look.ink;
   const [px, py] = [view.px(dot.x), view.py(dot.y)];
   drawCircle(pen, view, dot, ink, "1f", "99");
-  const trail = [...dot.trail.slice(-2 * TRAIL, -2), dot.x, dot.y];
+  const trail = kind === "past" ? [] : [...dot.trail.slice(-2 * TRAIL, -2), dot.x, dot.y];
   Object.assign(pen, { strokeStyle: ink, lineWidth: 2.5, lineCap: "round" });
   for (let at = 2; at < trail.length; at += 2) {
     pen.globalAlpha = 0.15 + (0.75 * at) / trail.length;
@@ -114,8 +149,8 @@ export function drawChosen(pen, view, dot) {
     pen.stroke();
   }
   Object.assign(pen, { globalAlpha: 1, lineWidth: 1, font: `600 12px ${FONT}` });
-  pen.drawImage(sprite(ink, 7).image, px - 9, py - 9, 18, 18);
-  drawTag(pen, px, py - 22, ink, [dot.fix.name ?? dot.fix.device, "#fff"]);
+  drawSprite(pen, view, dot, sprite(look, 8));
+  drawTag(pen, px, py - 24, ink, [dot.fix.name ?? dot.fix.device, "#fff"]);
 }
 
 export function drawCircle(pen, view, dot, ink = INKS.fresh, fillAlpha = "1f", edgeAlpha = "80") {
@@ -147,24 +182,27 @@ function drawTruths(pen, view, dots, truths, radius) {
 
 const sprites = new Map();
 
-function sprite(ink, radius) {
-  const key = `${ink} ${radius} ${devicePixelRatio}`;
+function sprite({ shape, ink, initial, hollow }, radius) {
+  const key = [shape, ink, initial, hollow, radius, devicePixelRatio].join();
   if (!sprites.has(key)) {
-    const half = radius + 2;
+    const half = Math.ceil(1.45 * radius + 1.5);
     const size = Math.ceil(2 * half * devicePixelRatio);
     const pen = new OffscreenCanvas(size, size).getContext("2d");
+    pen.translate(size / 2, size / 2);
     pen.scale(size / 2 / half, size / 2 / half);
-    for (const [fill, reach] of [["#fff", radius < 3 ? 0 : 1.25 * radius], [ink, radius]]) {
-      pen.beginPath();
-      pen.arc(half, half, reach, 0, TURN);
-      pen.fillStyle = fill;
-      pen.fill();
-    }
+    const outline = new Path2D();
+    outline.addPath(new Path2D(shape), { a: radius, d: radius });
+    const [inside, edge] = hollow && radius >= 3 ? ["#fff", ink] : [ink, "#fff"];
+    Object.assign(pen, { fillStyle: inside, strokeStyle: edge, lineWidth: radius / 2, lineJoin: "round" });
+    if (radius >= 3) pen.stroke(outline);
+    pen.fill(outline);
+    Object.assign(pen, { fillStyle: edge, font: `700 10px ${FONT}`, textAlign: "center" });
+    if (radius > 7) pen.fillText(initial, 0, 3.5);
     const { data } = pen.getImageData(0, 0, size, size);
     const pixels = new Uint32Array(data.buffer);
     const inked = Int32Array.from(pixels.keys()).filter((index) => data[4 * index + 3] > 127);
     const colours = Uint32Array.from(inked, (index) => pixels[index]);
-    sprites.set(key, { image: pen.canvas.transferToImageBitmap(), inked, colours });
+    sprites.set(key, { image: pen.canvas.transferToImageBitmap(), half, inked, colours });
   }
   return sprites.get(key);
 }

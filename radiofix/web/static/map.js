@@ -1,182 +1,58 @@
-// The live map.
+// The map: its parts put together, and what is drawn and clicked on it.
 
-import { age, byId, colour, count, element, showRows } from "./dom.js";
-import { CROWD, Movers, drawChosen, drawCircle, drawDots } from "./dots.js";
-import { FONT, drawAp, drawTag, drawZoneLabels, drawZones } from "./plan.js";
-import { setUpSearch } from "./search.js";
-import { follow, get, repeat, request } from "./server.js";
-import { Stage } from "./stage.js";
+import { choose, chosen, chosenDot, truths } from "./card.js";
+import { ailing, startCounts, zoneCounts } from "./counts.js";
+import { drawDay } from "./day.js";
+import { byId, colour } from "./dom.js";
+import { CROWD, drawChosen, drawCircle, drawDots } from "./dots.js";
+import { drawListing, openListing, openNearest, openZone, wantsPlace } from "./listing.js";
+import { startLive } from "./live.js";
+import { startPast } from "./past.js";
+import { drawAp, drawTag, drawWalkable, drawZoneLabels, drawZones, encloses, FONT } from "./plan.js";
+import { ageOf, announce, asked, dots, isPast, nameOf, on, stage } from "./scene.js";
+import "./search.js";
+import { get, repeat, serverNow } from "./server.js";
 
-const MOST_ROWS = 60;
+export { dots, stage };
 
-export const stage = new Stage(byId("stage"));
-export const dots = new Movers(900);
-const truths = new Movers(500);
 const { view } = stage;
-const site = await stage.open();
-const clockAheadMs = site.now - Date.now(); // a wall screen's own clock is often wrong
-const epochMs = () => Date.now() + clockAheadMs;
-
-let feed = null;
-let occupancy = { floors: [], zones: [] };
-let zoneCounts = new Map();
-let zoneOrder = [];
-let ailing = [];
-let chosen = null; // its newest fix, on whichever floor
 let hovered = null;
 
-// The feed
-
-function connect() {
-  feed?.abort();
-  if (!stage.floor || document.hidden) return;
-  feed = new AbortController();
-  follow({ floor: stage.floor.label, silent: true }, feed.signal, apply, (error) => stage.linked(error));
-}
-
-function apply({ gone, fixes }, first) {
-  const now = performance.now();
-  if (first) {
-    dots.replace(fixes, now);
-    stage.linked();
-  } else {
-    for (const device of gone) dots.delete(device);
-    for (const fix of fixes) dots.move(fix, now);
-  }
-  if (!stage.hasPlan && !view.touched && (first || fixes.some(({ x, y }) => !view.shows(x, y)))) stage.fit();
-  if (gone.includes(chosen?.device) && !dots.has(chosen.device)) pursue();
-  sayIfEmpty();
-  showChosen();
-  stage.animate();
-}
-
-function sayIfEmpty() {
-  const anywhere = occupancy.floors.some((floor) => floor.devices);
-  const notice = anywhere
-    ? ["No devices on this floor", "The floor switch shows where they are."]
-    : ["No devices yet", "They appear here once a worker has located their scans. If none does, run radiofix doctor."];
-  stage.notify("page", ...(dots.size ? [] : notice));
-}
-
-stage.onFloor = () => {
-  dots.clear();
-  truths.clear();
-  hovered = null;
-  stage.notify("page");
-  showOccupancy();
-  connect();
+view.onClick = (px, py) => {
+  const [dot, { x, y }] = [dots.at(view, px, py), view.metres(px, py)];
+  if (!stage.floor) return;
+  if (wantsPlace()) return openNearest({ x, y });
+  if (dot) return choose(dot.fix);
+  const zones = stage.floor.zones.filter(({ rings }) => encloses(rings, x, y));
+  if (zones.length) return openZone(zones.reduce((a, b) => (a.area_m2 <= b.area_m2 ? a : b)));
+  choose(null);
+  openListing(null);
 };
-stage.points = () => [...dots.values()].map((dot) => dot.fix);
-document.onvisibilitychange = connect; // browsers allow a server few connections, so hidden tabs give theirs up
-
-// The chosen device
-
-async function choose(fix) {
-  chosen = fix;
-  if (fix) await stage.showFloor(fix.floor);
-  if (fix && !view.shows(fix.x, fix.y, 40)) view.centre(fix.x, fix.y);
-  showChosen();
-  stage.animate();
-}
-
-/** The chosen device has left the floor on show: follow it to its new one. */
-async function pursue() {
-  const { device } = chosen;
-  const found = await get("v1/devices", { device }).catch(() => null);
-  if (found && chosen?.device === device) choose(found.fixes[0] ?? { ...chosen, silent: true });
-}
-
-const place = (fix) => [stage.floorName(fix.floor), fix.zone].filter(Boolean).join(" · ");
-
-function showChosen() {
-  byId("card").hidden = !chosen;
-  if (!chosen) return;
-  const fix = (chosen = dots.get(chosen.device)?.fix ?? chosen);
-  const truth = truths.get(fix.device)?.fix;
-  const facts = Object.entries({
-    Floor: stage.floorName(fix.floor),
-    Zone: fix.zone,
-    Position: `${fix.x.toFixed(1)}, ${fix.y.toFixed(1)} m`,
-    "On Earth": fix.lat != null && `${fix.lat.toFixed(6)}, ${fix.lon.toFixed(6)}`,
-    Accuracy: `within ${fix.accuracy.toFixed(1)} m`,
-    "From the truth": truth && `${Math.hypot(truth.x - fix.x, truth.y - fix.y).toFixed(1)} m`,
-    [fix.silent ? "Silent, last seen" : "Heard"]: age(epochMs() - fix.time),
-  }).filter(([, value]) => value);
-  const id = fix.name ? fix.device : "";
-  if (byId("card-id").textContent !== id) byId("card-id").textContent = id; // or a selection would not last
-  byId("card-name").textContent = fix.name ?? fix.device;
-  byId("facts").replaceChildren(...facts.flatMap(([term, value]) => [element("dt", {}, term), element("dd", {}, value)]));
-}
-
-byId("close").onclick = () => choose(null);
-byId("forget").hidden = !site.may_write;
-byId("forget").onclick = async () => {
-  const { device, name } = chosen;
-  if (!confirm(`Delete the position and track of ${name ?? device}?`)) return;
-  await request(`v1/devices/${encodeURIComponent(device)}`, {}, { method: "DELETE" })
-    .then(() => choose(null), (error) => alert(error.message));
-};
-setUpSearch((fix) => ({ title: fix.name ?? fix.device, value: age(epochMs() - fix.time), detail: place(fix) }), choose);
-
-view.onClick = (px, py) => choose(dots.at(view, px, py)?.fix ?? null);
 view.onHover = (px, py) => {
   hovered = dots.at(view, px, py)?.fix.device;
-  stage.root.style.setProperty("--cursor", hovered ? "pointer" : "grab");
+  stage.root.style.setProperty("--cursor", wantsPlace() ? "crosshair" : hovered ? "pointer" : "grab");
   stage.animate();
 };
-
-// Counts and APs
-
-function showOccupancy() {
-  const floors = new Map(occupancy.floors.map(({ floor, devices }) => [floor, devices]));
-  const here = occupancy.zones.filter(({ floor }) => floor === stage.floor?.label);
-  const counts = new Map(here.map(({ zone, devices }) => [zone, devices]));
-  if (JSON.stringify([...counts]) !== JSON.stringify([...zoneCounts])) stage.redraw();
-  zoneCounts = counts;
-  stage.count(floors);
-  byId("on-floor").textContent = count(floors.get(stage.floor?.label) ?? 0);
-  byId("on-site").textContent = count([...floors.values()].reduce((sum, devices) => sum + devices, 0));
-  byId("zones-section").hidden = !here.length;
-  const most = Math.max(...counts.values(), 1);
-  // The fullest come first, but rows do not move while the pointer or the focus is on them.
-  const held = byId("zones").matches(":hover, :has(:focus-visible)");
-  const rank = ({ zone, devices }) => (held ? zoneOrder.indexOf(zone) >>> 0 : -devices);
-  const listed = here.toSorted((a, b) => rank(a) - rank(b)).slice(0, MOST_ROWS);
-  zoneOrder = listed.map(({ zone }) => zone);
-  showRows(byId("zones"), listed.map(({ zone, devices }) =>
-    ({ title: zone, value: count(devices), share: devices / most, choose: () => stage.showZone(zone) })));
-}
-
-function showAps() {
-  byId("aps-section").hidden = !ailing.length;
-  showRows(byId("aps"), ailing.slice(0, MOST_ROWS).map(({ name, problem, detail, floor, x, y }) => ({
-    title: name,
-    value: problem,
-    tone: problem,
-    detail,
-    choose: async () => {
-      if (floor == null || x == null) return;
-      await stage.showFloor(floor);
-      if (!view.shows(x, y, 40)) view.centre(x, y);
-    },
-  })));
-  stage.redraw();
-}
-
-// Drawing
+addEventListener("keydown", ({ key, target }) => {
+  if (key === "Escape" && !target.closest(".search, dialog")) (chosen ? choose : openListing)(null);
+});
 
 stage.draw = {
   under(pen) {
+    drawWalkable(pen, view, stage.floor.walkable);
     drawZones(pen, view, stage.floor.zones, zoneCounts);
+    drawDay(pen, stage);
     for (const ap of stage.floor.aps) drawAp(pen, view, ap, colour("silent"), 4);
     if (dots.size <= CROWD) drawZoneLabels(pen, view, stage.floor.zones, zoneCounts);
   },
   moving(pen, now) {
-    const moving = [dots.advance(now), truths.advance(now)].some(Boolean);
-    const pointed = dots.get(hovered);
-    drawDots(pen, view, dots, truths, epochMs());
+    const followed = chosenDot(now);
+    const moving = [dots.advance(now), truths.advance(now), followed.moving].some(Boolean);
+    const [pointed, nowMs] = [dots.get(hovered), isPast() ? null : serverNow()];
+    drawDots(pen, view, dots, truths, nowMs);
     if (pointed) drawCircle(pen, view, pointed);
-    if (dots.has(chosen?.device)) drawChosen(pen, view, dots.get(chosen.device));
+    drawListing(pen, stage);
+    if (followed.dot) drawChosen(pen, view, followed.dot, nowMs);
     showTip(pointed);
     return moving;
   },
@@ -184,7 +60,7 @@ stage.draw = {
     if (dots.size > CROWD) drawZoneLabels(pen, view, stage.floor.zones, zoneCounts); // or dots would bury them
     pen.font = `600 11px ${FONT}`;
     for (const ap of ailing.filter(({ floor, x }) => floor === stage.floor.label && x != null)) {
-      const ink = colour(ap.problem === "new" ? "stale" : "bad");
+      const ink = colour(ap.problem === "new" ? "warn" : "bad");
       drawAp(pen, view, ap, ink, 8);
       drawTag(pen, view.px(ap.x), view.py(ap.y) + 18, ink, [`${ap.name}: ${ap.problem}`, "#fff"]);
     }
@@ -195,37 +71,36 @@ function showTip(dot) {
   const tip = byId("tip");
   tip.hidden = !dot || dot.fix.device === chosen?.device;
   if (tip.hidden) return;
-  const { name, device, accuracy, time } = dot.fix;
-  tip.textContent = `${name ?? device}\n±${accuracy.toFixed(1)} m · ${age(epochMs() - time)}`;
+  const { fix } = dot;
+  const facts = [fix.type, `±${fix.accuracy.toFixed(1)} m`, !isPast() && ageOf(fix)];
+  tip.textContent = `${nameOf(fix)}\n${facts.filter(Boolean).join(" · ")}`;
   Object.assign(tip.style, { left: `${view.px(dot.x)}px`, top: `${view.py(dot.y)}px` });
 }
 
-// Polling
-
-repeat(1000, async () => {
-  occupancy = await get("v1/occupancy");
-  showOccupancy();
-  if (!stage.floor) {
-    const asked = new URLSearchParams(location.search).get("floor");
-    const first = stage.floors.has(asked) ? asked : occupancy.floors.find((floor) => floor.devices)?.floor;
-    const label = first ?? stage.floors.keys().next().value;
-    if (label !== undefined) return void stage.showFloor(label);
-    stage.linked();
-    sayIfEmpty();
-  }
-  showChosen(); // ages grow, and dots go stale, with no news at all
-  stage.animate();
-}, (error) => void (stage.floor || stage.linked(error)));
-
-repeat(10000, async () => {
-  ailing = await get("v1/aps");
-  showAps();
-});
-
-repeat(5000, async () => {
-  const all = await get("map/truth");
+/** Where simulated devices really are, if a simulator says so. */
+async function loadTruth() {
+  const all = isPast() ? [] : await get("map/truth");
+  const here = isPast() ? [] : all.filter(({ floor }) => floor === stage.floor?.label);
   byId("truth-key").hidden = !all.length;
-  truths.replace(all.filter(({ floor }) => floor === stage.floor?.label), performance.now());
+  truths.replace(here, performance.now());
   stage.animate();
   return all.length ? 400 : undefined;
+}
+
+on("fixes", ({ fixes, first }) => {
+  const outgrown = (first && !isPast()) || fixes.some(({ x, y }) => !view.shows(x, y));
+  if (!stage.hasPlan && !view.touched && outgrown) stage.fit();
+  stage.animate();
 });
+on("second", () => stage.animate());
+on("floor tense", () => truths.clear());
+stage.points = () => [...dots.values()].map((dot) => dot.fix);
+stage.useKeys("chooses what is in the middle");
+
+await stage.open();
+stage.followSite(() => announce("site"));
+startLive();
+startCounts();
+startPast();
+repeat(5000, loadTruth, () => truths.clear());
+if (asked.get("device")) choose({ device: asked.get("device") }, { focus: false });

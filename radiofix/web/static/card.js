@@ -1,0 +1,166 @@
+// The chosen device: its card, and following it. It is asked for by itself, whatever floor is on show.
+
+import { byId, dateAndTime, element, remember, reveal, setText } from "./dom.js";
+import { Movers } from "./dots.js";
+import { ageOf, announce, excuse, isOld, isPast, nameOf, on, placeOf, scene, stage } from "./scene.js";
+import { get, repeat, request } from "./server.js";
+
+const { view } = stage;
+const followed = new Movers(900);
+export const truths = new Movers(500);
+
+/** Null, or {device, name, type, columns, status} as far as known, with its `fix` as of the time `at`. */
+export let chosen = null;
+let following = false;
+let news = 0; // counts what came by the feed, which an answer that was on its way must not undo
+
+/** `device` is a fix, an entry of the register, {device} for an id or a name, or null for none. */
+export function choose(device, { focus = true } = {}) {
+  chosen = device && { device: device.device, name: device.name, type: device.type, fix: undefined };
+  following = true;
+  followed.clear();
+  byId("address").hidden = true;
+  remember({ device: chosen?.device });
+  if (device?.floor && !isPast()) take(device, null);
+  show();
+  announce("chosen");
+  if (!device) return;
+  byId("panel").scrollTop = 0;
+  if (focus) byId("card-name").focus({ preventScroll: true });
+  askNow();
+}
+
+export function stopFollowing() {
+  following = false;
+  show();
+}
+
+/** The chosen device's dot, if it is on the floor on show. */
+export function chosenDot(now) {
+  const moving = followed.advance(now);
+  const dot = chosen?.fix?.floor === stage.floor.label ? followed.get(chosen.device) : null;
+  const marginPx = view.touched ? Math.min(70, view.width / 4, view.height / 4) : 0;
+  if (dot && following && !view.shows(dot.x, dot.y, marginPx)) view.centre(dot.x, dot.y);
+  return { dot, moving };
+}
+
+function take(fix, at) {
+  const before = chosen.fix;
+  // The server keeps no last fix of a device that is not registered, but this page has seen it.
+  const lastSeen = at === null && before ? { ...before, silent: true } : null;
+  Object.assign(chosen, { fix: fix ?? lastSeen, at, problem: "" });
+  if (fix) {
+    if (fix.device !== chosen.device) remember({ device: fix.device });
+    Object.assign(chosen, { device: fix.device, name: fix.name, type: fix.type });
+    if (fix.floor !== before?.floor) followed.clear();
+    if (following) stage.showFloor(fix.floor);
+  }
+  const same = ["x", "y", "time", "silent", "name", "type"].every(
+    (key) => before?.[key] === chosen.fix?.[key],
+  );
+  if (chosen.fix && !(same && followed.size)) followed.move(chosen.fix, performance.now());
+}
+
+async function ask() {
+  const [asking, before, { at }] = [chosen, news, scene];
+  if (!asking || (at !== null && asking.at === at)) return;
+  const answer = await get("v1/devices", { device: asking.device, at }).catch((error) => error);
+  if (asking !== chosen || (at === null) === isPast()) return;
+  if (answer instanceof Error) asking.problem = excuse(answer);
+  else if (before === news) take(answer.fixes[0], at);
+  show();
+  if (asking.status || answer instanceof Error) return;
+  const { devices } = await get("v1/register", { search: asking.device, limit: 50 });
+  const spelling = asking.device.toLowerCase();
+  const entry = devices.find(({ device, name }) =>
+    [device, name].some((is) => is?.toLowerCase() === spelling),
+  );
+  Object.assign(asking, entry ?? { status: "unknown" });
+  show();
+  announce("chosen");
+}
+
+const askNow = repeat(1000, ask);
+
+function whereAndWhen({ fix, at, status, problem }) {
+  if (isPast() && fix !== undefined && !problem) {
+    return [fix ? placeOf(fix) : "Not heard at that time", `At ${dateAndTime(at)}`];
+  }
+  if (fix && !isPast()) return [placeOf(fix), fix.silent ? `Silent: ${ageOf(fix)}` : `Heard ${ageOf(fix)}`];
+  if (problem || fix === undefined || !status) return [problem || "Looking for it…", ""];
+  if (status === "unknown") return ["Not found", "No device with that name or id is being heard."];
+  return ["Never heard", "It is registered, but no scan of it has come."];
+}
+
+function show() {
+  reveal(byId("card"), chosen, byId("panel"));
+  stage.animate();
+  if (!chosen) return;
+  const { fix, device, type, columns = {} } = chosen;
+  const [where, when] = whereAndWhen(chosen);
+  setText(byId("card-name"), nameOf(chosen));
+  setText(byId("card-where"), where);
+  setText(byId("card-when"), when);
+  byId("card-when").className = fix && !isPast() && isOld(fix) ? "old" : "";
+  byId("follow").ariaPressed = following;
+  byId("follow").hidden = !fix;
+  reveal(byId("day"), scene.hasHistory && !isPast(), byId("card-name"));
+  byId("forget").hidden = !stage.site.may_write || isPast();
+  const truth = fix && !isPast() && truths.get(device)?.fix;
+  const facts = {
+    Type: type,
+    Zone: fix?.zone,
+    Accuracy: fix && `within ${fix.accuracy.toFixed(1)} m`,
+    Position: fix && `${fix.x.toFixed(1)}, ${fix.y.toFixed(1)} m`,
+    "On Earth": fix?.lat != null && `${fix.lat.toFixed(6)}, ${fix.lon.toFixed(6)}`,
+    "From the truth": truth && `${Math.hypot(truth.x - fix.x, truth.y - fix.y).toFixed(1)} m`,
+    Id: nameOf(chosen) !== device && device,
+  };
+  showFacts([...Object.entries(facts), ...Object.entries(columns)].filter(([, value]) => value));
+}
+
+function showFacts(facts) {
+  const list = byId("facts");
+  while (list.children.length > 2 * facts.length) list.lastChild.remove();
+  while (list.children.length < 2 * facts.length) list.append(element("dt"), element("dd"));
+  for (const [index, text] of facts.flat().entries()) setText(list.children[index], text);
+}
+
+on("fixes", ({ gone, fixes }) => {
+  if (!chosen || isPast()) return;
+  const fix = fixes.find(({ device }) => device === chosen.device);
+  if (fix) {
+    news++;
+    take(fix, null);
+    show();
+  } else if (gone.includes(chosen.device)) askNow();
+});
+on("floor", () => chosen?.fix && chosen.fix.floor !== stage.floor.label && stopFollowing());
+on("tense", () => {
+  if (chosen) Object.assign(chosen, { fix: undefined, at: undefined });
+  byId("panel").scrollTop = 0;
+  show();
+});
+on("tense moment", askNow);
+on("second", show);
+view.onDrag = stopFollowing;
+
+byId("close").onclick = () => choose(null);
+byId("follow").onclick = () => {
+  following = !following;
+  if (following) stage.showFloor(chosen.fix.floor);
+  show();
+};
+byId("link").onclick = () => {
+  const value = new URL(`?${new URLSearchParams({ device: chosen.device })}`, location).href;
+  Object.assign(byId("address"), { value, hidden: false }).select();
+  navigator.clipboard?.writeText(value).catch(() => {}); // it is selected, to be copied by hand
+};
+byId("forget").onclick = async () => {
+  const past = scene.hasHistory ? ", and all of its past" : "";
+  if (!confirm(`Delete the position and track of ${nameOf(chosen)}${past}?`)) return;
+  await request(`v1/devices/${encodeURIComponent(chosen.device)}`, {}, { method: "DELETE" }).then(
+    () => choose(null),
+    (error) => alert(`It has not been forgotten. ${excuse(error)}`),
+  );
+};

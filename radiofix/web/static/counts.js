@@ -1,0 +1,108 @@
+// The side bar's numbers: types, floors, zones, devices never heard, and APs to check.
+
+import { stopFollowing } from "./card.js";
+import { byId, count, inOrder, LongList, setText, showRows } from "./dom.js";
+import { openListing, openZone, wantsPlace } from "./listing.js";
+import { occupancy, showType } from "./live.js";
+import { iconOf, setTypes } from "./marks.js";
+import { dots, isPast, on, scene, stage } from "./scene.js";
+import { get, repeat } from "./server.js";
+
+/** Devices by zone name, on the floor on show. Empty in the past. */
+export let zoneCounts = new Map();
+export let ailing = [];
+
+const zoneList = new LongList(byId("zones"), showZones);
+const apList = new LongList(byId("aps"), showAps);
+
+function showTypes() {
+  const types = occupancy.types.filter(({ type }) => type).sort((a, b) => inOrder(a.type, b.type));
+  setTypes(types.map(({ type }) => type));
+  const rows = types.map(({ type, devices }) => {
+    const pressed = type.toLowerCase() === scene.type?.toLowerCase();
+    const value = isPast() ? "" : count(devices);
+    return { title: type, value, icon: iconOf(type), pressed, choose: () => showType(pressed ? null : type) };
+  });
+  const all = { key: "", title: "All", pressed: scene.type === null, choose: () => showType(null) };
+  byId("types").hidden = !types.length;
+  showRows(byId("types"), [all, ...rows]);
+}
+
+/** Counted from the dots themselves, so that the two agree. */
+function showFloorCount() {
+  let silent = 0;
+  for (const dot of dots.values()) if (dot.fix.silent) silent++;
+  setText(byId("on-floor"), count(dots.size - silent));
+  setText(byId("last-seen"), silent ? `, and ${count(silent)} last seen here` : "");
+}
+
+function showZones() {
+  const here = occupancy.zones.filter(({ floor }) => floor === stage.floor?.label);
+  const counts = new Map(isPast() ? [] : here.map(({ zone, devices }) => [zone, devices]));
+  if (String([...counts]) !== String([...zoneCounts])) stage.redraw();
+  zoneCounts = counts;
+  const drawn = new Map(stage.floor?.zones.map((zone) => [zone.name, zone]));
+  const names = [...new Set([...drawn.keys(), ...counts.keys()])].sort(inOrder);
+  const most = Math.max(...counts.values(), 1);
+  const open = (name) => {
+    if (!wantsPlace()) stage.showZone(name);
+    if (drawn.has(name) || !wantsPlace()) openZone(drawn.get(name) ?? { name });
+  };
+  const row = (name) => {
+    const devices = counts.get(name) ?? 0;
+    return {
+      title: name,
+      choose: () => open(name),
+      ...(!isPast() && { value: count(devices), share: devices / most }),
+    };
+  };
+  byId("zones-section").hidden = !names.length;
+  zoneList.show(names.map(row));
+}
+
+function showCounts() {
+  const floors = new Map(occupancy.floors.map(({ floor, devices }) => [floor, devices]));
+  stage.count(isPast() ? null : floors);
+  byId("site-figure").hidden = isPast();
+  setText(byId("on-site"), count([...floors.values()].reduce((sum, devices) => sum + devices, 0)));
+  showTypes();
+  showZones();
+}
+
+function showAps() {
+  const goTo = async ({ floor, x, y }) => {
+    stopFollowing();
+    await stage.showFloor(floor);
+    if (!stage.view.shows(x, y, 40)) stage.view.centre(x, y);
+  };
+  const row = (ap) => {
+    const choose = ap.floor != null && ap.x != null ? () => goTo(ap) : null;
+    return { title: ap.name, value: ap.problem, tone: ap.problem, detail: ap.detail, choose };
+  };
+  byId("aps-section").hidden = !ailing.length;
+  apList.show(ailing.map(row));
+  stage.redraw();
+}
+
+async function loadAps() {
+  const answer = isPast() ? [] : await get("v1/aps");
+  ailing = isPast() ? [] : answer;
+  showAps();
+}
+
+async function loadUnheard() {
+  const { total } = await get("v1/register", { status: "unheard", type: scene.type, limit: 0 });
+  const choose = () => openListing({ unheard: true });
+  showRows(byId("unheard"), total ? [{ title: "Registered, never heard", value: count(total), choose }] : []);
+}
+
+export function startCounts() {
+  on("counts floor type tense site", showCounts);
+  on("fixes", showFloorCount);
+  on("floor type tense", () => {
+    setText(byId("on-floor"), "–");
+    setText(byId("last-seen"), "");
+  });
+  on("tense", repeat(10000, loadAps));
+  on("type", repeat(5000, loadUnheard));
+}

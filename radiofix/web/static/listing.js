@@ -1,0 +1,126 @@
+// The list of devices in the side bar: those in a zone, those nearest to a place, or those never heard.
+
+import { choose, stopFollowing } from "./card.js";
+import { byId, colour, count, counted, inOrder, LongList, remember, reveal, setText } from "./dom.js";
+import { drawPin, trace } from "./plan.js";
+import { asked, deviceRow, excuse, isPast, nameOf, on, scene, stage } from "./scene.js";
+import { get, repeat } from "./server.js";
+
+const NEAREST_ROWS = 10;
+
+let listing = null; // {floor, zone}, {near: true} or {unheard: true}; then its `answer` or its `error`
+let here = null; // {floor, x, y}: kept, so that the next question needs no tap
+const list = new LongList(byId("listed"), () => loadNow());
+
+export const wantsPlace = () => Boolean(listing?.near);
+
+export function openListing(wanted, { focus = true } = {}) {
+  listing = wanted;
+  list.most = wanted?.near ? NEAREST_ROWS : 60;
+  const near = wanted?.near && here;
+  remember({ here: near ? `${here.x.toFixed(1)},${here.y.toFixed(1)},${here.floor}` : null });
+  show();
+  if (!wanted) return;
+  if (focus) {
+    choose(null);
+    byId("listing-title").focus({ preventScroll: true });
+  }
+  byId("panel").scrollTop = 0;
+  loadNow();
+}
+
+/** Lists a zone of the floor on show or, if a place is wanted, what is nearest to its middle. */
+export function openZone(zone) {
+  stopFollowing();
+  if (wantsPlace()) return openNearest({ x: zone.centre[0], y: zone.centre[1] });
+  openListing({ floor: stage.floor.label, zone: zone.name });
+}
+
+export function openNearest(place, options) {
+  here = place ? { floor: stage.floor?.label, ...place } : here;
+  openListing({ near: true }, options);
+}
+
+function fetchListing({ near, unheard, floor, zone }) {
+  const [{ type, at }, limit] = [scene, list.most];
+  if (unheard) return get("v1/register", { status: "unheard", type, limit });
+  if (near) return get("v1/devices", { ...here, any_floor: true, type, at, limit });
+  const silent = isPast() ? null : true;
+  return get("v1/devices", { floor, zone, type, at, silent, limit: Math.max(limit, 1000) });
+}
+
+const loadNow = repeat(1000, async () => {
+  const [wanted, past] = [listing, isPast()];
+  if (!wanted || (wanted.near && !here) || (past && wanted.loaded === `${scene.at} ${list.most}`)) return;
+  const loaded = `${scene.at} ${list.most}`;
+  const answer = await fetchListing(wanted).catch((error) => error);
+  if (wanted !== listing) return;
+  if (answer.status === 400 && wanted.zone) return openListing(null); // the zone is gone from the site
+  Object.assign(wanted, answer instanceof Error ? { error: answer } : { answer, loaded, error: null });
+  show();
+  return wanted.unheard ? 10000 : undefined;
+});
+
+function nearRow(fix) {
+  const row = deviceRow(fix, choose);
+  const about = fix.floor === here.floor ? "" : "about ";
+  const value = fix.distance == null ? "elsewhere" : `${about}${count(Math.round(fix.distance))} m`;
+  return { ...row, value, detail: [row.detail, row.value].filter(Boolean).join(" · ") };
+}
+
+/** The title, the line under it, and the rows. */
+function content({ near, unheard, floor, zone, answer }) {
+  const kind = scene.type ?? "devices";
+  const devices = answer?.fixes ?? answer?.devices ?? [];
+  if (near) {
+    const text = here ? "Tap the map to move the pin." : "Tap where you are on the map, or pick a zone.";
+    return [`Nearest ${kind}`, answer?.total === 0 ? "None is being heard." : text, devices.map(nearRow)];
+  }
+  const byName = (a, b) => Boolean(a.silent) - Boolean(b.silent) || inOrder(nameOf(a), nameOf(b));
+  const rows = devices.toSorted(byName).map((device) => deviceRow(device, choose));
+  if (unheard) return [`Never heard: ${kind}`, "They are registered, but no scan of them has come.", rows];
+  const silent = devices.filter((fix) => fix.silent).length;
+  const lastSeen = silent ? `, and ${count(silent)} last seen here` : "";
+  const heard = answer && counted(answer.total - silent, "device");
+  const text = answer ? `${heard}${scene.type ? ` of type ${scene.type}` : ""}${lastSeen}` : "…";
+  return [`${zone} · ${stage.floorName(floor)}`, text, rows];
+}
+
+function show() {
+  reveal(byId("listing"), listing, byId("panel"));
+  byId("nearest").ariaPressed = wantsPlace();
+  stage.animate();
+  if (!listing) return;
+  const [title, text, rows] = content(listing);
+  setText(byId("listing-title"), title);
+  setText(byId("listing-text"), listing.error ? excuse(listing.error) : text);
+  list.show(rows, listing.answer?.total);
+}
+
+/** The listed zone's outline, or the pin and a line to the nearest device. */
+export function drawListing(pen, { view, floor }) {
+  pen.save();
+  Object.assign(pen, { strokeStyle: colour("ink"), lineWidth: 2 });
+  const zone = listing?.floor === floor.label && floor.zones.find(({ name }) => name === listing.zone);
+  const nearest = listing?.answer?.fixes?.[0];
+  const pinned = wantsPlace() && here?.floor === floor.label;
+  trace(pen, view, zone ? zone.rings : []);
+  if (pinned && nearest?.floor === floor.label) {
+    pen.setLineDash([5, 5]);
+    trace(pen, view, [[here, nearest].map(({ x, y }) => [x, y])]);
+  }
+  pen.stroke();
+  pen.restore();
+  if (pinned) drawPin(pen, view, here, colour("ink"));
+}
+
+on("type tense", () => {
+  if (listing) openListing({ ...listing, answer: null, error: null, loaded: null }, { focus: false });
+});
+on("moment", loadNow);
+on("second", show);
+byId("close-listing").onclick = () => openListing(null);
+byId("nearest").onclick = () => (wantsPlace() ? openListing(null) : openNearest());
+
+const [, x, y, floor] = asked.get("here")?.match(/^(-?[\d.]+),(-?[\d.]+),(.+)$/s) ?? [];
+if (Number.isFinite(x - y)) openNearest({ floor, x: Number(x), y: Number(y) }, { focus: false });

@@ -1,0 +1,108 @@
+// The present: the floor's feed, the site's counts, and whether the map may call itself live.
+
+import { dateAndTime, remember } from "./dom.js";
+import { STALE_MS } from "./dots.js";
+import { announce, asked, dots, excuse, isPast, on, scene, stage } from "./scene.js";
+import { follow, get, repeat, serverNow } from "./server.js";
+
+/** The newest answer of /v1/occupancy. */
+export let occupancy = { floors: [], zones: [], types: [] };
+
+let feed = null;
+// For the feed and the counts: null while connecting, true while well, or else the error.
+const health = { feed: null, counts: null };
+let wellMs = null;
+
+/** Browsers allow a server few connections, so a hidden tab gives its feed up. */
+function connect() {
+  feed?.abort();
+  health.feed = null;
+  showStatus();
+  if (!stage.floor || document.hidden || isPast()) return;
+  feed = new AbortController();
+  follow({ floor: stage.floor.label, type: scene.type, silent: true }, feed.signal, apply, (error) => {
+    health.feed = error;
+    showStatus();
+  });
+}
+
+function apply({ gone, fixes }, first) {
+  const now = performance.now();
+  if (first) dots.replace(fixes, now);
+  else {
+    for (const device of gone) dots.delete(device);
+    for (const fix of fixes) dots.move(fix, now);
+  }
+  health.feed = true;
+  if (first || !(serverNow() - occupancy.newest < STALE_MS)) countNow();
+  announce("fixes", { gone, fixes, first });
+  showStatus();
+}
+
+async function loadCounts() {
+  const { type } = scene;
+  const answer = await get("v1/occupancy", { type }, { patienceMs: 5000 }).catch((error) => error);
+  if (type !== scene.type) return 0;
+  if (answer.status === 400 && type !== null) return showType(null); // the site has no such type any more
+  health.counts = answer instanceof Error ? answer : true;
+  if (health.counts === true) {
+    occupancy = answer;
+    announce("counts");
+    if (!stage.floor) showFirstFloor();
+  }
+  showStatus();
+}
+
+function showFirstFloor() {
+  const busy = occupancy.floors.find((floor) => floor.devices)?.floor;
+  const label = [asked.get("floor"), busy, ...stage.floors.keys()].find((each) => stage.floors.has(each));
+  if (label !== undefined) stage.showFloor(label);
+}
+
+export function showType(type) {
+  scene.type = type;
+  remember({ type });
+  announce("type");
+}
+
+function showStatus() {
+  if (isPast()) return;
+  const states = stage.floor ? Object.values(health) : [health.counts];
+  const error = states.find((state) => state instanceof Error);
+  const { newest } = occupancy;
+  if (error) {
+    const since = wellMs ? `This is how things stood at ${dateAndTime(wellMs)}. ` : "";
+    stage.status("down", "Disconnected", excuse(error), `${since}Trying again…`);
+  } else if (states.includes(null)) stage.status("waiting", "Connecting");
+  else if (newest == null) {
+    const advice = "If some should be, tell whoever runs this system.";
+    stage.status("quiet", "No positions", "No devices are being heard", advice);
+  } else if (serverNow() - newest > STALE_MS) {
+    const text = `The last came at ${dateAndTime(newest)}. Devices may have moved since.`;
+    stage.status("quiet", "Not updating", "Positions have stopped coming", text);
+  } else stage.status("live", "Live");
+  if (states.every((state) => state === true)) wellMs = serverNow();
+  const nothing = health.feed === true && !dots.size && `No ${scene.type ?? "devices"} on this floor`;
+  stage.notify("page", nothing, "Try another floor, or Nearest.");
+}
+
+let countNow = () => {};
+
+export function startLive() {
+  countNow = repeat(1000, loadCounts);
+  on("floor type tense", () => {
+    dots.clear();
+    connect();
+  });
+  on("type", countNow);
+  on("second", showStatus);
+  for (const [target, event] of [
+    [document, "visibilitychange"],
+    [window, "token"],
+  ]) {
+    target.addEventListener(event, () => {
+      health.counts = null;
+      connect();
+    });
+  }
+}
