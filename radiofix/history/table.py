@@ -7,6 +7,7 @@ remembers of a table is still true when its commit succeeds, and writers need no
 import json
 import re
 import threading
+import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ from radiofix.history.layouts import FORMAT, OPEN_HOUR, Layout
 from radiofix.service.clock import now_ms
 
 _ROW_GROUP = 16_384
+_REOPEN_S = 60
 _S3_RETRIES = 2  # our callers try again, or answer 503
 _FORMAT_PROPERTY = "radiofix.format"
 _PROPERTIES = {
@@ -84,23 +86,26 @@ class Table:
         self._polars_options = None if self._is_local else {"max_retries": _S3_RETRIES}
         self._delta_options = None if self._is_local else {"max_retries": str(_S3_RETRIES)}
         self._delta: Any = None
+        self._reopen_s = 0.0
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
         with self._lock, self.reaching():
-            # After any error it is opened afresh: it may have been restored from a backup.
-            delta, self._delta = self._delta, None
-            try:
-                if delta is not None:
-                    with suppress(DeltaError):
-                        delta.update_incremental()
-                        self._delta = delta
-                self._delta = self._delta or self._open()
-            except TableNotFoundError:
-                self.version, self.files = -1, ()
+            # Following the log would not notice a table that is restored from a backup, or made again.
+            reopen_s, self._reopen_s = self._reopen_s, 0.0
+            if time.monotonic() < reopen_s:
+                self._delta.update_incremental()
+                if self._delta.version() != self.version:
+                    self.files, self.version = self._list_files(), self._delta.version()
+                self._reopen_s = reopen_s
                 return
-            if self._delta is not delta or self._delta.version() != self.version:
+            try:
+                self._delta = self._open()
+            except TableNotFoundError:
+                self.files, self.version = (), -1
+            else:
                 self.files, self.version = self._list_files(), self._delta.version()
+                self._reopen_s = time.monotonic() + _REOPEN_S
 
     def create(self) -> None:
         """Makes the table if it is missing, and refreshes it."""

@@ -43,24 +43,21 @@ class Tables:
 
     def _forget(self, forgotten: Mapping[str, int]) -> None:
         known = self.forgotten_until()
-        rows = [
-            (device, self._last_move_ms(device, at_ms))
-            for device, at_ms in forgotten.items()
-            if at_ms > known.get(device, -1)
-        ]
-        if rows:
-            if self.forgotten.version < 0:
-                self.forgotten.create()
+        news = {device: at_ms for device, at_ms in forgotten.items() if at_ms > known.get(device, -1)}
+        if news:
+            moves = Table(self.root, MOVES)  # refreshing the recorder's own would hide a conflict from it
+            moves.refresh()
+            rows = [(device, _last_move_ms(moves, device, at_ms)) for device, at_ms in news.items()]
+            self.forgotten.create()
             self.forgotten.commit(self.forgotten.write(pl.DataFrame(rows, FORGOTTEN.columns, orient="row")))
 
-    def _last_move_ms(self, device: str, at_ms: int) -> int:
-        """A device whose clock is a little fast has moves from after the moment when it was forgotten."""
-        moves = Table(self.root, MOVES)  # refreshing the recorder's own would hide a conflict from it
-        moves.refresh()
-        span = (at_ms, at_ms + CLOCK_SLACK_MS)
-        ahead = moves.scan(moves.between(*span)).filter(pl.col("time").is_between(*span), device=device)
-        with moves.reaching():
-            return ahead.select(pl.max("time")).collect().item() or at_ms
+
+def _last_move_ms(moves: Table, device: str, at_ms: int) -> int:
+    """A device whose clock is a little fast has moves from after the moment when it was forgotten."""
+    span = (at_ms, at_ms + CLOCK_SLACK_MS)
+    ahead = moves.scan(moves.between(*span)).filter(pl.col("time").is_between(*span), device=device)
+    with moves.reaching():
+        return ahead.select(pl.max("time")).collect().item() or at_ms
 
 
 def is_forgotten(table: Table, forgotten: Mapping[str, int]) -> pl.Expr:

@@ -1,11 +1,12 @@
 """Each answer is compared with one worked out second by second, or move by move."""
 
+import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
 
-from radiofix.history import queries
+from radiofix.history import queries, table
 from radiofix.history.queries import History, Selection
 from radiofix.history.ranges import QueryError, Range, parse_at
 from radiofix.service.clock import now_ms
@@ -166,3 +167,14 @@ def test_absurd_times_are_refused(text):
     for parse in (parse_at, lambda since: Range.parse(since, None), lambda until: Range.parse(None, until)):
         with pytest.raises(QueryError):
             parse(text)
+
+
+def test_a_reader_follows_a_history_that_is_restored_from_a_backup(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "_REOPEN_S", 0)
+    write(tmp_path / "live", [move("a", 1), move("b", 1)], commits=2)
+    write(tmp_path / "backup", [move("a", 1)])
+    history = History(str(tmp_path / "live"))
+    assert len(history.at(T0 + MINUTE, Selection())) == 2
+    shutil.rmtree(tmp_path / "live")
+    (tmp_path / "backup").rename(tmp_path / "live")
+    assert len(history.at(T0 + MINUTE, Selection())) == 1

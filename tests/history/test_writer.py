@@ -1,11 +1,13 @@
 import json
+import re
+from pathlib import Path
 
 import polars as pl
 import pytest
 from deltalake import DeltaTable
 
 from radiofix.errors import RadiofixError, UnavailableError
-from radiofix.history.layouts import FORMAT
+from radiofix.history.layouts import FORMAT, MOVES, STAYS
 from radiofix.history.table import ConflictError
 from radiofix.history.tables import Tables
 from radiofix.history.writer import Writer
@@ -115,3 +117,12 @@ def test_a_place_that_cannot_hold_history_is_refused(path):
 def test_a_folder_may_have_any_name(tmp_path):
     write(path := tmp_path / "Saal 3 [100%] é*#", MOVED[:9])
     assert write(path, MOVED[:20])["recorded"] == 11
+
+
+@pytest.mark.parametrize("layout", [MOVES, STAYS], ids=lambda layout: layout.name)
+def test_the_manual_lists_every_column(layout):
+    manual = (Path(__file__).parents[2] / "docs/history.md").read_text()
+    table = manual.partition(f"| `{layout.name}` |")[2].partition("\n\n")[0]
+    listed = [name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])]
+    assert sorted(listed) == sorted([*layout.columns, "hour"])
+    assert f"`radiofix.format` is {FORMAT}" in manual

@@ -1,0 +1,213 @@
+"""`radiofix record`: reads the moves topic, commits every few seconds, and maintains the tables between."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from aiohttp import web
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from prometheus_client import CollectorRegistry, Counter, Metric, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from redis.asyncio import Redis
+
+from radiofix.errors import UnavailableError
+from radiofix.history.maintenance import Maintenance, settle_keep_days
+from radiofix.history.table import ConflictError
+from radiofix.history.tables import Tables
+from radiofix.history.writer import OUTCOMES, Position, Writer
+from radiofix.kafka.reader import open_reader
+from radiofix.kafka.records import Record
+from radiofix.kafka.topics import MOVES_CONFIG, ensure_topics
+from radiofix.service.listener import listening
+from radiofix.service.probes import Probes
+from radiofix.service.status import Status
+from radiofix.service.tasks import pause, supervised
+from radiofix.settings import Settings
+from radiofix.store.connection import open_redis_async, retry_redis
+from radiofix.store.forget import forgotten_devices
+from radiofix.store.keys import Keys
+
+log = logging.getLogger(__name__)
+
+_METRICS_PORTS = range(9510, 9610)
+_BATCH_BYTES = 32 << 20  # of records: a backlog is committed in such parts
+_FETCH_EVERY_S = 0.25  # once caught up; small fetches cost more than their records
+_VACUUM_EVERY_S = 600
+_MAINTENANCE_SHARE = 0.2  # of the time between commits
+_QUIET_COMMITS = 3  # a recorder that stands by takes over when the other has missed so many
+_STOP_S = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    """See `radiofix record --help`."""
+
+    history: str
+    settings: Settings
+    keep_days: int | None = None
+    commit_seconds: float = 5.0
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = None
+
+
+async def run_recorder(job: Job, stop: asyncio.Event) -> None:
+    """Runs until `stop` is set, and commits what it has read before it returns."""
+    recorder = Recorder(job, stop)
+    probes = web.Application()
+    probes.add_routes(Probes(recorder.registry, recorder.status.obstacles).routes())
+    ports = _METRICS_PORTS if job.metrics_port is None else [job.metrics_port]
+    async with listening(probes, job.metrics_host, ports, "--metrics-port") as url, supervised() as start:
+        log.info("Metrics: %s/metrics", url)
+        running = start(recorder.run())
+        await stop.wait()
+        await asyncio.wait([running], timeout=_STOP_S if recorder.is_committing else 0)
+
+
+class Recorder:
+    def __init__(self, job: Job, stop: asyncio.Event) -> None:
+        self._job, self._stop = job, stop
+        self._topic = job.settings.moves
+        self._tables = Tables(job.history)
+        self._maintenance = Maintenance(self._tables)
+        self._keep_days = job.keep_days
+        self._lag, self._stands_by = 0, False
+        self.status = Status()
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        moves = Counter(
+            "radiofix_history_moves", "Moves read from Kafka.", ["outcome"], registry=self.registry
+        )
+        self._moves = {outcome: moves.labels(outcome) for outcome in OUTCOMES}
+
+    @property
+    def is_committing(self) -> bool:
+        return not (self._stands_by or self.status.obstacles())
+
+    async def run(self) -> None:
+        settings, status = self._job.settings, self.status
+        from_kafka = partial(status.retry, "kafka", "connecting")
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            redis = await retry_redis(
+                status, settings, "connecting", lambda: enter(open_redis_async(settings))
+            )
+            await from_kafka(lambda: ensure_topics(settings, [self._topic], 1, MOVES_CONFIG))
+            consumer = await from_kafka(lambda: enter(open_reader(settings, self._topic)))
+            while not self._stop.is_set():
+                try:
+                    if self._stands_by:
+                        await self._wait_for_quiet()
+                    await self._record(consumer, redis)
+                except ConflictError:
+                    self._stands_by = True
+                except UnavailableError as error:
+                    status.down("history", "writing", str(error))
+                    await pause(self._job.commit_seconds)
+
+    async def _record(self, consumer: AIOKafkaConsumer, redis: Redis) -> None:
+        """From what the tables hold, until the next vacuum is due or the topic's partitions change."""
+        job, partitions = self._job, consumer.assignment()
+        writer, keep_days = await asyncio.to_thread(self._load, [each.partition for each in partitions])
+        for partition in partitions:  # one record early, to see that it is still the same topic
+            consumer.seek(partition, max(writer.positions[partition.partition].offset - 1, 0))
+        if not self.status.working:
+            self.status.working = True
+            log.info("Ready. Recording %s in %s, for %d days.", self._topic, self._tables.root, keep_days)
+        vacuum_s, keys = time.monotonic() + _VACUUM_EVERY_S, Keys(job.settings.redis_prefix)
+        while not self._stop.is_set():
+            records = await self._gather(consumer, writer)
+            if consumer.assignment() != partitions:
+                return
+            forgotten = await retry_redis(
+                self.status, job.settings, "reading", lambda: forgotten_devices(redis, keys)
+            )
+            await asyncio.to_thread(self._tables.forget, forgotten)
+            for outcome, count in (await asyncio.to_thread(writer.write, records)).items():
+                self._moves[outcome].inc(count)
+            await asyncio.to_thread(
+                self._maintenance.work, keep_days, _MAINTENANCE_SHARE * job.commit_seconds
+            )
+            self.status.up("history", "writing")
+            ends = await self.status.retry("kafka", "reading", lambda: consumer.end_offsets(list(partitions)))
+            self._lag = sum(max(end - writer.positions[p.partition].offset, 0) for p, end in ends.items())
+            if time.monotonic() > vacuum_s:
+                if self._lag <= len(records):  # else the news of a device may still be in the backlog
+                    await asyncio.to_thread(writer.end_stale_stays)
+                return
+
+    def _load(self, partitions: list[int]) -> tuple[Writer, int]:
+        tables = self._tables
+        for table in (tables.moves, tables.stays, tables.forgotten):
+            table.create()
+            table.vacuum()
+        writer = Writer(tables, self._topic, partitions)
+        keep_days = settle_keep_days(tables, self._keep_days)
+        self._keep_days = None  # a later change, by another recorder, holds
+        return writer, keep_days
+
+    async def _gather(self, consumer: AIOKafkaConsumer, writer: Writer) -> list[Record]:
+        records: list[Record] = []
+        size, commit_s, gathered = 0, time.monotonic() + self._job.commit_seconds, set[TopicPartition]()
+        while size < _BATCH_BYTES:
+            is_last, size_before = self._stop.is_set() or time.monotonic() > commit_s, size
+            for partition, fetched in (await consumer.getmany(timeout_ms=100)).items():
+                if partition in gathered or await self._continues(consumer, writer, fetched[0]):
+                    gathered.add(partition)
+                    records += fetched
+                    size += sum(len(record.value or b"") for record in fetched)
+            if is_last:
+                break
+            if size - size_before < 1 << 19:
+                await pause(min(_FETCH_EVERY_S, commit_s - time.monotonic()))
+        return records
+
+    async def _continues(self, consumer: AIOKafkaConsumer, writer: Writer, first: Record) -> bool:
+        """If the topic has been made anew, reads it from its start."""
+        position = writer.positions.get(first.partition, Position())
+        if first.offset < position.offset and not position.includes(first):
+            writer.positions[first.partition] = Position()
+            consumer.seek(TopicPartition(first.topic, first.partition), 0)
+            return False
+        if 0 < position.offset < first.offset:
+            log.warning(
+                "Kafka dropped %d records of partition %d before they were recorded: the history has a gap.",
+                *(first.offset - position.offset, first.partition),
+            )
+        return True
+
+    async def _wait_for_quiet(self) -> None:
+        tables, before = (self._tables.moves, self._tables.stays), None
+        log.info("Another recorder is writing. Standing by until it pauses.")
+        self.status.working, self._lag = True, 0
+        while True:
+            for table in tables:
+                await asyncio.to_thread(table.refresh)
+            self.status.up("history", "writing")
+            if before == (before := [table.version for table in tables]):
+                break
+            await pause(_QUIET_COMMITS * self._job.commit_seconds)
+        self._stands_by = False
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning, value in (
+            ("ready", "1 while the recorder can do its job.", not self.status.obstacles()),
+            ("standby", "1 while another recorder is writing.", self._stands_by),
+            ("lag", "Records of the moves topic that are not yet committed.", self._lag),
+            (
+                "unerased_files",
+                "Files still to be searched for forgotten devices.",
+                self._maintenance.unerased_files,
+            ),
+        ):
+            yield GaugeMetricFamily(f"radiofix_history_{name}", meaning, value)
+        sizes = GaugeMetricFamily(
+            "radiofix_history_bytes", "Size of a table's files in use.", labels=["table"]
+        )
+        for table in (self._tables.moves, self._tables.stays):
+            sizes.add_metric([table.layout.name], sum(file.size for file in table.files))
+        yield sizes
