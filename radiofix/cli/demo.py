@@ -1,18 +1,20 @@
 import os
-import signal
 import sys
 from contextlib import suppress
+from typing import Any
 
 import click
 
 from radiofix.cli.options import seed_option
+from radiofix.cli.run import end_at_signals
 
 
 @click.command()
 @click.option(
     "--seconds", type=click.FloatRange(0), help="End this long after the first fix, and not only at Ctrl-C."
 )
-@click.option("--devices", type=click.IntRange(1, 10_000), default=30, help="Simulated phones.")
+@click.option("--devices", type=click.IntRange(1, 10_000), default=30, help="Simulated devices.")
+@click.option("--model", default="radio-map", help="The kind of model to train, as in `radiofix train`.")
 @click.option(
     "--port", type=click.IntRange(0, 65_535), default=0, help="Port of the map; 0 picks a free one."
 )
@@ -20,13 +22,13 @@ from radiofix.cli.options import seed_option
     "--browser/--no-browser", default=True, help="Open the map, when run from a desktop's terminal."
 )
 @seed_option
-def demo(seconds: float | None, devices: int, port: int, browser: bool, seed: int) -> None:
+def demo(seconds: float | None, browser: bool, **options: Any) -> None:
     """Run the whole system on a simulated building, with embedded servers."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    end_at_signals()
     on_desktop = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     with suppress(KeyboardInterrupt):
         from radiofix.cli.demo_screen import run_demo
+        from radiofix.embedded.demo import Options
 
-        run_demo(devices, seed, port, seconds, browser=bool(browser and on_desktop and sys.stdout.isatty()))
+        run_demo(Options(**options), seconds, browser=bool(browser and on_desktop and sys.stdout.isatty()))
     click.echo("The demo has stopped.")

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from radiofix.embedded.demo import CheckedFix, Demo, open_demo
+from radiofix.embedded.demo import CheckedFix, Demo, Options, open_demo
 from radiofix.service.tasks import stop_signal, supervised
 from radiofix.simulator import survey_at
 
@@ -20,19 +20,23 @@ _ROWS = 8
 _PRINT_EVERY_S = 5  # where the output is not a terminal
 
 
-def run_demo(devices: int, seed: int, port: int, seconds: float | None, *, browser: bool) -> None:
-    with open_demo(devices, seed, click.echo) as demo:
-        uvloop.run(_run(demo, port, seconds, browser))
+def run_demo(options: Options, seconds: float | None, *, browser: bool) -> None:
+    with open_demo(options, click.echo) as demo:
+        uvloop.run(_run(demo, seconds, browser))
 
 
-async def _run(demo: Demo, port: int, seconds: float | None, browser: bool) -> None:
+async def _run(demo: Demo, seconds: float | None, browser: bool) -> None:
     stop, console = stop_signal(), Console(highlight=False)
     printed_at: float | None = None
 
     def show(checked: list[CheckedFix]) -> None:
         nonlocal printed_at
-        if printed_at is None and browser:
-            asyncio.get_running_loop().run_in_executor(None, webbrowser.open, url)
+        if printed_at is None:
+            console.print(_addresses(demo), markup=False, emoji=False, soft_wrap=True)
+            if browser:
+                asyncio.get_running_loop().run_in_executor(
+                    None, webbrowser.open, f"{demo.system.url('api')}/"
+                )
         if printed_at is None or time.monotonic() - printed_at > _PRINT_EVERY_S:
             printed_at = time.monotonic()
             if not console.is_terminal:
@@ -43,23 +47,23 @@ async def _run(demo: Demo, port: int, seconds: float | None, browser: bool) -> N
         await demo.watch(show, seconds)
         stop.set()
 
-    async with demo.running(port) as url:
-        click.echo(_addresses(demo, url))
-        with Live("Waiting for the first fix…", console=console, auto_refresh=False) as live:
-            live.refresh()
-            async with supervised(watch()):
-                await stop.wait()
+    with Live("Waiting for the first fix…", console=console, auto_refresh=False) as live:
+        live.refresh()
+        async with supervised(watch()):
+            await stop.wait()
     if not console.is_terminal:
         click.echo()
 
 
-def _addresses(demo: Demo, url: str) -> str:
-    settings = demo.settings
+def _addresses(demo: Demo) -> str:
+    settings, url = demo.system.settings, demo.system.url("api")
     scans = survey_at(demo.crowd.world, (12, 3), scans=1).scans
     loudest = sorted(zip(scans.rssi_dbm, scans.ap, strict=True), reverse=True)[:3]
     readings = ",".join(f'"{scans.aps[ap]}":{level:.0f}' for level, ap in loudest)
     return f"""
 Live map: {url}/
+History:  {url}/v1/stays?device=Nurse+1
+Ingest:   {demo.system.url("ingest")}  (POST scans to /v1/scans)
 Kafka:    {settings.kafka}  (send scans to {settings.scans_topic}, keyed by device)
 Redis:    {settings.redis}  (GET {settings.redis_prefix}:position:DEVICE)
 

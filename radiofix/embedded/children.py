@@ -22,19 +22,24 @@ def free_port() -> int:
 
 
 class ChildProcess:
-    """A command that runs in the temporary folder `scratch`. If we are killed, both are removed.
+    """A command that logs to the temporary folder `scratch`. If we are killed, both are removed.
 
     It has a process group of its own, so Ctrl-C does not reach it and `end` chooses the order.
     """
 
     def __init__(
-        self, command: Sequence[str], scratch: Path, log_name: str, env: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str],
+        scratch: Path,
+        log_name: str,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> None:
-        self.log = scratch / log_name
+        self.log, self._bytes_read = scratch / log_name, 0
         with self.log.open("wb") as file:
             self.process = subprocess.Popen(
                 command,
-                cwd=scratch,
+                cwd=cwd or scratch,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=file,
@@ -55,6 +60,14 @@ class ChildProcess:
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
+
+    def new_lines(self) -> list[str]:
+        """The whole lines of output since the last call."""
+        with self.log.open("rb") as file:
+            file.seek(self._bytes_read)
+            whole, ending, _ = file.read().rpartition(b"\n")
+        self._bytes_read += len(whole + ending)
+        return whole.decode(errors="replace").splitlines()
 
     def end(self, how: Signals = SIGKILL) -> None:
         self.process.send_signal(how)

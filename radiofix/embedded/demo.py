@@ -1,12 +1,11 @@
-"""The whole system on a simulated building: embedded servers, the real worker, and the live map."""
+"""`radiofix run` on a simulated building, with a model trained for it and a crowd that scans."""
 
 import asyncio
 import os
 import sys
-import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,26 +14,39 @@ import numpy as np
 from redis.asyncio import Redis
 
 from radiofix.embedded.children import ChildProcess
-from radiofix.embedded.servers import FETCH_WAIT_MS, embedded_servers
+from radiofix.embedded.past import record_past
+from radiofix.embedded.system import Plan, System, open_system, scratch_folder
 from radiofix.engine.fixes import Fix
 from radiofix.errors import RadiofixError
 from radiofix.kafka.sender import open_sender
 from radiofix.models.estimator import Training
 from radiofix.models.folder import save_model
-from radiofix.models.kinds import DEFAULT_KIND
 from radiofix.models.model import fit_model
 from radiofix.service.clock import now_ms
 from radiofix.service.tasks import supervised
 from radiofix.settings import Settings
-from radiofix.simulator import Crowd, grid_survey, office, write_site
-from radiofix.simulator.export import NAMES
+from radiofix.simulator import Crowd, World, grid_survey, office, write_site
 from radiofix.site.site import read_site
 from radiofix.store.connection import open_redis_async
 from radiofix.store.keys import Keys
-from radiofix.web.serve import serving
 
 _REFRESH_S = 0.25
 _TIMEOUT_S = 180
+_WALKING = 0.7
+_PAST_PERIOD_MS = 3_000
+# Each is a name and a type.
+_WALKERS = (("Nurse", "staff"), ("Porter", "staff"), ("Wheelchair", "wheelchair"))
+_PARKED = (("Pump", "pump"), ("Monitor", "monitor"))
+
+
+@dataclass(frozen=True)
+class Options:
+    """See `radiofix demo --help`."""
+
+    devices: int
+    model: str
+    port: int
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -53,32 +65,24 @@ class CheckedFix:
 
 @dataclass(frozen=True)
 class Demo:
-    settings: Settings
+    system: System
     crowd: Crowd
-    site_file: Path
-    worker: ChildProcess
-
-    @asynccontextmanager
-    async def running(self, port: int) -> AsyncIterator[str]:
-        """Sends the crowd's scans and serves the map, whose URL it yields."""
-        async with (
-            serving(self.settings, read_site(self.site_file), port=port) as url,
-            open_sender(self.settings, []) as sender,
-            supervised(sender.crowds([self.crowd], [], None)),
-        ):
-            yield url
 
     async def watch(self, show: Callable[[list[CheckedFix]], None], seconds: float | None) -> None:
-        """Shows the fixes in Redis and gives the map the truth, until `seconds` after the first fix."""
-        keys, first_fix, started = Keys(self.settings.redis_prefix), None, time.monotonic()
-        async with open_redis_async(self.settings) as redis:
+        """Sends the crowd's scans and shows their fixes, until `seconds` after the first."""
+        settings, first_fix, started = self.system.settings, None, time.monotonic()
+        keys = Keys(settings.redis_prefix)
+        async with (
+            open_redis_async(settings) as redis,
+            open_sender(settings, []) as sender,
+            supervised(sender.crowds([self.crowd], [], None)),
+        ):
             while first_fix is None or seconds is None or time.monotonic() - first_fix < seconds:
-                if self.worker.has_ended() or (first_fix is None and time.monotonic() - started > _TIMEOUT_S):
-                    raise RadiofixError(
-                        f"The worker gives no fixes. It said:\n{self.worker.output()[-4000:]}"
-                    )
+                is_ready = self.system.poll()
+                if first_fix is None and time.monotonic() - started > _TIMEOUT_S:
+                    raise RadiofixError(f"The worker has given no fix in {_TIMEOUT_S} s.")
                 await redis.set(keys.truth, self._truth(), px=5000)
-                if checked := await self._check_fixes(redis, keys):
+                if is_ready and (checked := await self._check_fixes(redis, keys)):
                     first_fix = first_fix or time.monotonic()
                     show(checked)
                 await asyncio.sleep(_REFRESH_S)
@@ -101,27 +105,47 @@ class Demo:
 
 
 @contextmanager
-def open_demo(devices: int, seed: int, say: Callable[[str], None]) -> Iterator[Demo]:
-    """Starts the servers, trains a model and starts its worker. Leaving ends them and removes their files."""
+def open_demo(options: Options, say: Callable[[str], None]) -> Iterator[Demo]:
+    """Trains a model and starts every service. Leaving ends them and removes their files."""
     with ExitStack() as running:
-        scratch = Path(running.enter_context(tempfile.TemporaryDirectory(prefix="radiofix-demo-")))
+        scratch = running.enter_context(scratch_folder())
         precompile = [sys.executable, "-m", "radiofix.embedded.precompile"]
         running.callback(ChildProcess(precompile, scratch, "compile.log").end)
-        settings, world = running.enter_context(embedded_servers(scratch)), office(seed=seed)
+        world = office(seed=options.seed)
+        crowd = Crowd(world, options.devices, walking=_WALKING)
+        site_file = _write_site(scratch, world, crowd)
+        plan = Plan(scratch / "model", site_file=site_file, port=options.port)
+        # The user's own settings must not lead the demo to real servers.
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("RADIOFIX_")}
+        system = running.enter_context(open_system(plan, Settings(), scratch, environment))
+
         survey = grid_survey(world)
         say(
             f"Simulated a survey: {len(survey):,} scans of {len(world.aps)} APs on {len(world.floors)} floors"
         )
-        model = fit_model(survey, DEFAULT_KIND, {}, Training(seed))
-        save_model(model, scratch / "model")
-        say(f"Trained model {model.id}; starting its worker")
+        model = fit_model(survey, options.model, {}, Training(options.seed))
+        save_model(model, plan.model)
+        say(f"Trained model {model.id} ({model.kind}); starting its worker, and simulating a past")
+        system.start("worker")
+        earlier = Crowd(world, options.devices, walking=_WALKING, period_ms=_PAST_PERIOD_MS)
+        record_past(system.history, earlier, model, read_site(site_file))
+        system.start("api", "ingest", "recorder")
+        yield Demo(system, crowd)
 
-        phone_names = {device: name for device, name in NAMES.items() if device.startswith("phone")}
-        site_file = write_site(scratch, [world], phone_names)
-        command = [sys.executable, "-m", "radiofix", "worker", "model", "--site", str(site_file)]
-        command += ["--fetch-wait-ms", str(FETCH_WAIT_MS)]
-        # The user's own settings must not lead the demo's worker to real servers.
-        env = {key: value for key, value in os.environ.items() if not key.startswith("RADIOFIX_")}
-        worker = ChildProcess(command, scratch, "worker.log", env | settings.environment())
-        running.callback(worker.end)
-        yield Demo(settings, Crowd(world, devices, walking=0.7), site_file, worker)
+
+def _write_site(folder: Path, world: World, crowd: Crowd) -> Path:
+    """With a register that names every device."""
+    devices = crowd.devices.tolist()
+    rows = _register(devices[: crowd.walkers], _WALKERS) + _register(devices[crowd.walkers :], _PARKED)
+    (folder / "devices.csv").write_text("\n".join(["id,name,type", *rows]))
+    site_file = write_site(folder, [world], {})
+    site_file.write_bytes(b'devices_file = "devices.csv"\n' + site_file.read_bytes())
+    return site_file
+
+
+def _register(devices: Sequence[str], kinds: Sequence[tuple[str, str]]) -> list[str]:
+    turns = (divmod(number, len(kinds)) for number in range(len(devices)))
+    return [
+        f"{device},{kinds[kind][0]} {turn + 1},{kinds[kind][1]}"
+        for device, (turn, kind) in zip(devices, turns, strict=True)
+    ]

@@ -3,11 +3,14 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 from urllib.request import urlopen
 
 import psutil
 import pytest
 
+from radiofix.client import Client
+from radiofix.service.clock import now_ms
 from tests.support import require, wait_until
 
 
@@ -43,6 +46,13 @@ def test_the_demo_shows_fixes_takes_ones_own_scans_and_ends_at_ctrl_c(cli, scrat
         with urlopen(url + path, timeout=60) as answer:
             assert b'"phone-30"' in answer.read()
 
+    with Client(url) as client:
+        assert (client.where("Nurse 1").type, client.where("Pump 1").type) == ("staff", "pump")
+        assert len(client.devices(at=time.time() - 1800)) == 30
+        assert len(client.stays(device="Nurse 1")) > 20
+        began_ms = now_ms()
+        demo.wait_until(lambda: client.trail("Nurse 1")[-1].time > began_ms, "the recorder")
+
     send, ask = re.search(r"  (echo .*)\n  (radiofix where [^\n]*)", demo.output(), re.DOTALL).groups()
     subprocess.run(send, shell=True, check=True)
     demo.wait_until(lambda: "mine: floor 1" in cli.run(*ask.split()[1:], check=False).stdout, "one's own fix")
@@ -58,8 +68,11 @@ def test_the_demo_needs_no_installed_server_and_ends_by_itself(cli, scratch, tmp
     (tmp_path / "bin").mkdir()
     for program in ("sh", "rm"):
         (tmp_path / "bin" / program).symlink_to(shutil.which(program))
-    done = cli.run("demo", "--seconds", 0, env={"TMPDIR": str(scratch), "PATH": str(tmp_path / "bin")})
+    done = cli.run(
+        "demo", "--seconds", 0, "--model", "knn", env={"TMPDIR": str(scratch), "PATH": str(tmp_path / "bin")}
+    )
     assert "simulated devices: mean error" in done.stdout
+    assert "(knn)" in done.stdout
     assert not any(scratch.iterdir())
 
 

@@ -1,0 +1,134 @@
+"""Every service from one command. Each is its own `radiofix` command, in a child process."""
+
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from signal import SIGTERM
+
+from radiofix.embedded.children import LOOPBACK, ChildProcess
+from radiofix.embedded.servers import FETCH_WAIT_MS, embedded_kafka, embedded_redis
+from radiofix.errors import RadiofixError
+from radiofix.settings import Settings, variable
+
+SERVERS = ("kafka", "redis")
+# What each service prints once it is ready, in the order of stopping: each hands on what it holds.
+_READY = {
+    "api": r"Live map: (\S+)/",
+    "ingest": r"Listening on (\S+)",
+    "worker": r"(Ready)\.",
+    "tags": r"(Ready)\.",
+    "recorder": r"(Ready)\.",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """See `radiofix run --help`."""
+
+    model: Path
+    tags_model: Path | None = None
+    site_file: Path | None = None
+    history: str | None = None  # in the scratch folder
+    keep_days: int | None = None
+    host: str = LOOPBACK
+    port: int = 0
+    ingest_host: str = LOOPBACK
+    ingest_port: int = 0
+    mqtt: str | None = None
+    embedded: Collection[str] = SERVERS
+
+
+class System:
+    def __init__(self, plan: Plan, settings: Settings, scratch: Path, environment: Mapping[str, str]) -> None:
+        self.settings, self.scratch = settings, scratch
+        self.history = plan.history or str(scratch / "history")
+        self._commands = _commands(replace(plan, history=self.history), settings)
+        self._environment = {**environment, **settings.environment(), "PYTHONUNBUFFERED": "1"}
+        self._environment.pop(variable("metrics_port"), None)  # two workers cannot share it
+        self._children: dict[str, ChildProcess] = {}
+        self._ready: dict[str, str] = {}
+
+    def start(self, *services: str) -> None:
+        for name in filter(self._commands.__contains__, services):
+            command, log = [sys.executable, "-m", "radiofix", *self._commands[name]], f"{name}.log"
+            self._children[name] = ChildProcess(command, self.scratch, log, self._environment, Path.cwd())
+
+    def poll(self, say: Callable[[str], None] = lambda _: None) -> bool:
+        """Passes on what the services say, and tells whether all are ready. Raises if one has ended."""
+        for name, child in self._children.items():
+            ended, lines = child.has_ended(), child.new_lines()
+            for line in lines:
+                say(f"{name:>8} | {line}")
+                if name not in self._ready and (ready := re.search(_READY[name], line)):
+                    self._ready[name] = ready[1]
+            if ended:
+                last_words = child.output()[-4000:].rpartition("Error: ")[2].strip()
+                raise RadiofixError(f"The {name} process has ended. {last_words}")
+        return len(self._ready) == len(self._children)
+
+    def wait_ready(self, say: Callable[[str], None]) -> None:
+        while not self.poll(say):
+            time.sleep(0.05)
+
+    def url(self, service: str) -> str | None:
+        """Of `api` or `ingest`, once it is ready."""
+        return self._ready.get(service)
+
+    def stop(self) -> None:
+        with ExitStack() as ending:  # so that a second Ctrl-C leaves none behind
+            for name in reversed(_READY):
+                if name in self._children:
+                    ending.callback(self._children[name].end, SIGTERM)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="radiofix-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def open_system(
+    plan: Plan, settings: Settings, scratch: Path, environment: Mapping[str, str]
+) -> Iterator[System]:
+    """Starts the embedded servers, and no service yet. Leaving ends them all."""
+    with ExitStack() as running:
+        if "kafka" in plan.embedded:
+            topics = [value for name, value in vars(settings).items() if name.endswith("_topic") and value]
+            topics += [settings.moves, _tags_topic(settings)]
+            settings = replace(settings, kafka=running.enter_context(embedded_kafka(topics)))
+        if "redis" in plan.embedded:
+            settings = replace(settings, redis=running.enter_context(embedded_redis(scratch)))
+        system = System(plan, settings, scratch, environment)
+        running.callback(system.stop)
+        yield system
+
+
+def _commands(plan: Plan, settings: Settings) -> dict[str, list[str]]:
+    fetch_wait_ms = FETCH_WAIT_MS if "kafka" in plan.embedded else None
+    of_workers = _flags(site=plan.site_file, fetch_wait_ms=fetch_wait_ms)
+    tags_topic = plan.tags_model and _tags_topic(settings)
+    of_ingest = _flags(host=plan.ingest_host, port=plan.ingest_port, mqtt=plan.mqtt, merged_topic=tags_topic)
+    commands = {
+        "api": ["serve", *_flags(site=plan.site_file, history=plan.history, host=plan.host, port=plan.port)],
+        "ingest": ["ingest", *of_ingest],
+        "worker": ["worker", str(plan.model), *of_workers],
+        "recorder": ["record", *_flags(history=plan.history, keep_days=plan.keep_days)],
+    }
+    if plan.tags_model:
+        own = _flags(group=f"{settings.group}-tags", scans_topic=tags_topic)
+        commands["tags"] = ["worker", str(plan.tags_model), *of_workers, *own]
+    return commands
+
+
+def _flags(**values: object) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
+
+
+def _tags_topic(settings: Settings) -> str:
+    return f"{settings.scans_topic}.tags"

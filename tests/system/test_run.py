@@ -1,0 +1,63 @@
+"""`radiofix run`, from a posted scan to its history."""
+
+import re
+
+import psutil
+
+from radiofix.client import Client
+from radiofix.embedded.children import free_port
+from radiofix.models.estimator import Training
+from radiofix.models.folder import save_model
+from radiofix.models.model import fit_model
+from radiofix.service.clock import now_ms
+from radiofix.signals.wire import encode_scans
+from radiofix.simulator import BLE, encode_reports, grid_survey, office, survey_at, write_site
+from tests.history.support import contents
+from tests.web.support import request
+
+
+def test_phones_and_tags_on_embedded_servers_with_a_history_that_is_kept(
+    cli, tmp_path, small_world, knn_folder
+):
+    tags_world = office(BLE, corridors=1, rooms_along=4)
+    save_model(fit_model(grid_survey(tags_world), "knn", {}, Training()), tmp_path / "tags")
+    write_site(tmp_path, [small_world, tags_world], {"phone": "Nurse", "tag": "Pump"})
+    ports = free_port(), free_port()
+    api, ingest = (f"http://127.0.0.1:{port}" for port in ports)
+    kept = ("--site", "site.toml", "--history", "past")
+    run = cli.start(
+        "run", knn_folder, "--tags-model", "tags", *kept, "--port", ports[0], "--ingest-port", ports[1]
+    )
+    run.wait_for("Send scans and reports to")
+    assert len(re.findall("is embedded", run.output())) == 2
+    assert request(api, "/healthz")[0] == 200
+
+    def heard(world, device, place):
+        scans = survey_at(world, place, scans=1).scans
+        scans.device[:], scans.time_ms[:] = device, now_ms()
+        return scans
+
+    for device in ("phone", "stranger"):
+        assert (
+            request(ingest, "/v1/scans", "POST", encode_scans(heard(small_world, device, (4, 3)))[0])[0] < 300
+        )
+    reports = encode_reports(heard(tags_world, "tag", (26, 12)))[1]
+    assert request(ingest, "/v1/reports", "POST", b"[%b]" % b",".join(reports))[0] < 300
+    with Client(api, ingest) as client:
+        run.wait_until(lambda: len(client.devices()) == 3, "three fixes")
+        nurse, pump = client.where_many(["Nurse", "Pump"])
+        assert nurse.x < 15 < pump.x
+        assert nurse.model != pump.model
+
+    children = psutil.Process(run.pid).children(recursive=True)
+    assert run.stop() == 0  # before the recorder's next commit, most likely
+    assert not psutil.wait_procs(children, 60)[1]
+    assert [move["device"] for move in contents(tmp_path / "past")[0]] == ["phone", "tag"]
+
+
+def test_on_named_servers_a_service_that_cannot_start_ends_them_all(cli, settings, tmp_path):
+    ports = ("--port", 0, "--ingest-port", 0)
+    done = cli.run("run", tmp_path, *ports, settings=settings, check=False)
+    assert done.returncode == 1
+    assert "is embedded" not in done.stdout
+    assert re.search(r"The worker process has ended\. .*model", done.stderr)
