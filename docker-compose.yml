@@ -8,6 +8,8 @@ x-radiofix: &radiofix
   build: {context: ., dockerfile: infra/Dockerfile}
   init: true
   restart: unless-stopped
+  read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -15,6 +17,9 @@ x-environment: &environment
   RADIOFIX_KAFKA: kafka:19092
   RADIOFIX_REDIS: redis://redis:6379
   RADIOFIX_SITE: ${RADIOFIX_SITE-/data/site.toml}
+
+x-data: &data "${RADIOFIX_DATA:-simulated}:/data:ro"
+x-compiled: &compiled compiled:/var/cache/radiofix
 
 x-needs: &needs
   kafka: {condition: service_healthy}
@@ -25,7 +30,7 @@ x-health: &health {interval: 10s, timeout: 10s, retries: 6, start_period: 60s}
 
 services:
   kafka:
-    image: apache/kafka:4.1.1
+    image: apache/kafka:4.4.0
     restart: unless-stopped
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
@@ -40,6 +45,9 @@ services:
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,STACK:PLAINTEXT,CONTROLLER:PLAINTEXT
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_NUM_PARTITIONS: 12
+      # For each partition, so about 3 GB a topic. Kafka's default is a week of whatever comes.
+      KAFKA_LOG_RETENTION_BYTES: ${KAFKA_LOG_RETENTION_BYTES:-250000000}
+      KAFKA_LOG_SEGMENT_BYTES: 25000000
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
@@ -62,13 +70,28 @@ services:
   worker:
     <<: *radiofix
     command: [radiofix, worker, /data/model, --metrics-host, 0.0.0.0, --metrics-port, "9410"]
-    environment: *environment
-    volumes: ["${RADIOFIX_DATA:-simulated}:/data:ro"]
+    environment:
+      <<: *environment
+      RADIOFIX_RECORD: ${RADIOFIX_RECORD:-registered}
+    volumes: [*data, *compiled]
     depends_on: *needs
     stop_grace_period: 30s
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9410/readyz')"]
+
+  recorder:
+    <<: *radiofix
+    command: [radiofix, record, --history, /history, --metrics-host, 0.0.0.0, --metrics-port, "9510"]
+    environment:
+      <<: *environment
+      RADIOFIX_KEEP_DAYS: ${RADIOFIX_KEEP_DAYS:-}
+    volumes: ["history:/history"]
+    depends_on: *needs
+    stop_grace_period: 30s
+    healthcheck:
+      <<: *health
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9510/readyz')"]
 
   api:
     <<: *radiofix
@@ -80,13 +103,14 @@ services:
         made=/run/radiofix/read-token
         [ -s $$made ] || (umask 077; python -c 'import secrets; print(secrets.token_urlsafe())' > $$made)
         export RADIOFIX_READ_TOKEN="$${RADIOFIX_READ_TOKEN:-$$(cat $$made)}"
-        exec radiofix serve --host 0.0.0.0 --port 8080 --metrics-port 9411
+        exec radiofix serve --history /history --host 0.0.0.0 --port 8080 --metrics-port 9411
     environment:
       <<: *environment
       RADIOFIX_READ_TOKEN: ${RADIOFIX_READ_TOKEN:-}
       RADIOFIX_WRITE_TOKEN: ${RADIOFIX_WRITE_TOKEN:-}
+      RADIOFIX_LIMITED_TOKENS: ${RADIOFIX_LIMITED_TOKENS:-}
     ports: ["127.0.0.1:8080:8080"]
-    volumes: ["${RADIOFIX_DATA:-simulated}:/data:ro", "token:/run/radiofix"]
+    volumes: [*data, *compiled, "history:/history", "token:/run/radiofix"]
     depends_on: *needs
     healthcheck:
       <<: *health
@@ -98,10 +122,12 @@ services:
     command: [radiofix, ingest, --host, 0.0.0.0, --port, "8081"]
     environment:
       <<: *environment
-      RADIOFIX_WRITE_TOKEN: ${RADIOFIX_WRITE_TOKEN:-}
+      RADIOFIX_INGEST_TOKEN: ${RADIOFIX_INGEST_TOKEN:-}
       RADIOFIX_MQTT: ${RADIOFIX_MQTT:-}
+      RADIOFIX_MERAKI_VALIDATOR: ${RADIOFIX_MERAKI_VALIDATOR:-}
       RADIOFIX_MQTT_PASSWORD: ${RADIOFIX_MQTT_PASSWORD:-}
     ports: ["127.0.0.1:8081:8081"]
+    volumes: [*compiled]
     depends_on:
       kafka: {condition: service_healthy}
     healthcheck:
@@ -119,13 +145,14 @@ services:
         [ -s /data/site.toml ] || radiofix simulate --out /data
         [ -s /data/model/model.json ] || radiofix train /data/survey.parquet --out /data/model
     # Never RADIOFIX_DATA: this writes.
-    volumes: ["simulated:/data"]
+    volumes: ["simulated:/data", *compiled]
 
   simulator:
     <<: *radiofix
     profiles: [simulator]
     command: [radiofix, simulate, --phones, "200"]
     environment: *environment
+    volumes: [*compiled]
     depends_on:
       worker: {condition: service_healthy}
 
@@ -164,6 +191,8 @@ services:
 volumes:
   kafka:
   redis:
+  history:
+  compiled:
   simulated:
   token:
   prometheus:

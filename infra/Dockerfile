@@ -11,9 +11,10 @@ RUN uv pip install --no-deps .
 
 FROM python:3.12.11-slim-bookworm
 # A new named volume takes the owner of the folder that it is mounted on.
-RUN useradd --create-home --uid 10001 radiofix && install -d -o radiofix /data /run/radiofix
+RUN useradd --create-home --uid 10001 radiofix \
+    && install -d -o radiofix /data /history /run/radiofix /var/cache/radiofix
 COPY --from=build /opt/radiofix /opt/radiofix
-ENV PATH=/opt/radiofix/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/home/radiofix/.cache/numba
+ENV PATH=/opt/radiofix/bin:$PATH PYTHONUNBUFFERED=1 NUMBA_CACHE_DIR=/var/cache/radiofix
 USER 10001
 WORKDIR /data
 CMD ["radiofix", "--help"]

@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 import pytest
 
+from infra.services import POM
 from radiofix.cli.main import main
 from tests.support import require
 
@@ -51,12 +52,29 @@ def test_the_stack_is_pinned_checked_and_on_loopback(services):
     assert "ports" not in services["worker"]  # so that it scales
 
 
+def test_kafka_is_the_tested_release_and_cannot_fill_a_disk(services):
+    kafka = services["kafka"]
+    assert f"<version>{kafka['image'].partition(':')[2]}</version>" in POM.read_text()
+    partitions, kept, segment = (
+        int(kafka["environment"][f"KAFKA_{name}"])
+        for name in ("NUM_PARTITIONS", "LOG_RETENTION_BYTES", "LOG_SEGMENT_BYTES")
+    )
+    assert partitions * (kept + segment) < 4e9
+
+
+def test_our_images_are_read_only_and_senders_hold_no_other_token(services):
+    assert all(service["read_only"] for service in services.values() if "build" in service)
+    assert [name for name in services["ingest"]["environment"] if "TOKEN" in name] == [
+        "RADIOFIX_INGEST_TOKEN"
+    ]
+
+
 def test_the_commands_use_flags_that_exist(services):
     lines = []
     for service in services.values():
         command = service.get("command") or [""]
         lines += re.findall(r"\bradiofix (\w.*)", command[-1] if command[0] == "sh" else shlex.join(command))
-    assert len(lines) == 6
+    assert len(lines) == 7
     for name, *arguments in map(shlex.split, lines):
         flags = {flag for each in main.get_command(click.Context(main), name).params for flag in each.opts}
         assert {word for word in arguments if word.startswith("--")} <= flags
