@@ -55,9 +55,9 @@ def page_application(access: Access, page: str) -> web.Application:
     return app
 
 
-def map_application(site: Site | Callable[[], Site], access: Access, page: str) -> web.Application:
+def map_application(site: Callable[[], Site], access: Access, page: str) -> web.Application:
     """A `page_application` that also describes the site, as `site()` gives it at each request."""
-    routes = _SiteRoutes(site if callable(site) else lambda: site, access)
+    routes = _SiteRoutes(site, access)
     app = page_application(access, page)
     app.add_routes([web.get("/map/site", routes.description), web.get("/map/plan", routes.plan)])
     return app

@@ -155,6 +155,13 @@ def test_a_press_that_arrives_late_counts_from_when_it_was_made(recorder, path):
     hear(recorder, *range(9))
     recorder.stop("me", at(2.5))
     assert seconds_at(path, HERE) == [0, 1, 2]
+    recorder.walk("me", THERE, at(10))
+    recorder.walk("me", BEYOND, at(14))
+    recorder.stop("me", at(2.5))  # first tries, which were stuck on the way
+    recorder.walk("me", THERE, at(10))
+    hear(recorder, 12, 15, arriving=15)
+    recorder.walk("me", Spot("1", 0, 4), at(16))
+    assert places(path)[3:] == [(10, 2), (5, 4)]
 
 
 def test_no_take_starts_during_a_stand_and_no_leg_joins_two_floors(recorder, path):

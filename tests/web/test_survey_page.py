@@ -218,6 +218,7 @@ def test_on_a_phone_held_in_one_hand(survey, new_page, barriers):
     page.locator("#stop").tap()
     stopped_ms = now_ms()
     wait_until(lambda: survey.saved()[-1]["time"] > stopped_ms + 700)
+    expect(said).to_contain_text("will be sent")
     page.context.set_offline(False)
     expect(said).to_contain_text("Saved")
     assert survey.saved()[-1]["time"] < stopped_ms + 300

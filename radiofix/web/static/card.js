@@ -1,6 +1,6 @@
 // The chosen device: its card, and following it. It is asked for by itself, whatever floor is on show.
 
-import { byId, dateAndTime, element, remember, reveal, setText } from "./dom.js";
+import { byId, dateAndTime, element, remember, reveal, setText, wordsOf } from "./dom.js";
 import { Movers } from "./dots.js";
 import { ageOf, announce, excuse, isOld, isPast, nameOf, on, placeOf, scene, stage } from "./scene.js";
 import { get, repeat, request } from "./server.js";
@@ -71,10 +71,10 @@ async function ask() {
   show();
   if (asking.status || answer instanceof Error) return;
   const { devices } = await get("v1/register", { search: asking.device, limit: 50 });
-  const spelling = asking.device.toLowerCase();
-  const entry = devices.find(({ device, name }) =>
-    [device, name].some((is) => is?.toLowerCase() === spelling),
-  );
+  const isAsked = (text) => wordsOf(text).join("") === wordsOf(asking.device).join("");
+  const entry =
+    devices.find(({ device }) => device === asking.device) ??
+    (asking.fix ? null : devices.find(({ device, name }) => isAsked(device) || isAsked(name)));
   Object.assign(asking, entry ?? { status: "unknown" });
   show();
   announce("chosen");

@@ -38,6 +38,14 @@ export const dateAndTime = (ms) =>
 
 export const letters = (text) => Array.from(new Intl.Segmenter().segment(text), ({ segment }) => segment);
 
+/** Without case, accents or punctuation. */
+export const wordsOf = (text) =>
+  text
+    .normalize("NFKD")
+    .replace(/\p{M}/gu, "")
+    .toLowerCase()
+    .match(/\p{L}+|\p{N}+/gu) ?? [];
+
 /** Cuts the middle out of a long name, since names in a series differ at the end. */
 export function shortened(text, most = 36) {
   const all = text.length > most ? letters(text) : [];

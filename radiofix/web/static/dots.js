@@ -76,8 +76,7 @@ export function drawDots(pen, view, dots, truths, nowMs) {
   for (const dot of dots.values()) {
     if (!view.shows(dot.x, dot.y, -8)) continue;
     const byType = byAge[ageClass(dot.fix, nowMs)];
-    if (!byType.has(dot.fix.type)) byType.set(dot.fix.type, []);
-    byType.get(dot.fix.type).push(dot);
+    if (!byType.get(dot.fix.type)?.push(dot)) byType.set(dot.fix.type, [dot]);
     shown++;
   }
   const groups = Object.entries(byAge).flatMap(([kind, byType]) =>

@@ -1,7 +1,7 @@
 // The search box: devices and zones as one types, arrow keys to move, Enter to choose.
 
 import { choose } from "./card.js";
-import { byId, count, setText, showRows } from "./dom.js";
+import { byId, count, setText, showRows, wordsOf } from "./dom.js";
 import { openZone, wantsPlace } from "./listing.js";
 import { deviceRow, excuse, on, stage } from "./scene.js";
 import { get } from "./server.js";
@@ -12,13 +12,6 @@ const MOST_ZONES = 4;
 const [input, results] = [byId("search"), byId("results")];
 let newest = null; // the promise of the newest search
 let found = null; // {search, devices, total}, with an `error` if it could not be renewed
-
-const wordsOf = (text) =>
-  text
-    .normalize("NFKD")
-    .replace(/\p{M}/gu, "")
-    .toLowerCase()
-    .match(/\p{L}+|\p{N}+/gu) ?? [];
 
 function close() {
   if (results.contains(document.activeElement)) input.focus();

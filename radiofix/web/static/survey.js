@@ -25,6 +25,7 @@ let state = { scans: {} };
 let saved = NOTHING;
 let presses = Promise.resolve(); // sent one at a time, in order
 let pressed = 0;
+let offline = false;
 
 const recording = () => (state.take?.left_ms ? state.take : null);
 
@@ -42,7 +43,8 @@ async function refreshState() {
   if (next.carried?.taken) return carry(null, "Somebody else has taken that device over.");
   const [before, wasWarned] = [recording(), warning(state)];
   if (next.revision !== state.revision && !next.take?.left_ms) refreshFloor();
-  state = next;
+  [state, offline] = [next, false];
+  if (before && !next.take) choices.said ||= "The server has restarted, which ended the recording.";
   const take = recording();
   if (before && (!take || (!wasWarned && warning(state)))) navigator.vibrate?.(200);
   if (!take && choices.said === STAY) choices.said = "";
@@ -50,6 +52,14 @@ async function refreshState() {
   if (take && !before && take.floor !== stage.floor.label) stage.showFloor(take.floor); // in a new tab
   if (state.kafka_lost) stage.status("quiet", "No Kafka");
   else stage.linked();
+  show();
+}
+
+/** The surveyor must still see when the stand is over. */
+function lostServer(error) {
+  offline = true;
+  if (state.take) state.take.left_ms = Math.max(state.take.end_ms - serverNow(), 0);
+  stage.linked(error);
   show();
 }
 
@@ -88,7 +98,11 @@ function act(action, body = {}, at = Math.round(serverNow())) {
     try {
       choices.said = (await get(`survey/${action}`, {}, { ...PATIENCE, method: "POST", body: content })).said;
     } catch (error) {
-      if (!error.status && insist) return pause(1000).then(send);
+      if (!error.status && insist) {
+        if (recording())
+          choose({ said: "Your press will be sent when it can, and counts from when you made it." });
+        return pause(1000).then(send);
+      }
       if (!error.status && body.floor && action !== "move") act("stop", {}, at); // in case it did arrive
       choices.said = `That did not work. ${error.message}`;
     }
@@ -213,7 +227,12 @@ function show() {
   byId("seconds").disabled = Boolean(walking || take);
   const on = { stand: !walking, walk: walking, "move-start": movingEnd === 0, "move-end": movingEnd === 1 };
   for (const [id, isOn] of Object.entries(on)) byId(id).ariaPressed = isOn;
-  const usable = { go: pin && (moving || device), stop: take, stand: !take, walk: !take };
+  const usable = {
+    go: pin && (moving || device) && (take || !offline),
+    stop: take,
+    stand: !take,
+    walk: !take,
+  };
   Object.assign(usable, { undo: state.can_undo, redo: state.can_redo });
   for (const [id, isUsable] of Object.entries(usable)) byId(id).ariaDisabled = !isUsable;
   stage.count(new Map(Object.entries(state.scans)));
@@ -268,6 +287,6 @@ const [firstFloor = asked ?? "0"] = stage.floors.keys();
 const refreshFloor = repeat(2000, async () => stage.floor && loadFloor());
 const refreshDevices = repeat(1000, listDevices);
 stage.showFloor(stage.floors.has(asked) ? asked : firstFloor);
-const refreshNow = repeat(500, refreshState, (error) => stage.linked(error));
+const refreshNow = repeat(500, refreshState, lostServer);
 byId("search").oninput = refreshDevices;
 if (!choices.device) byId("sheet").classList.add("open");

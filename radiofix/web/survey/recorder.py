@@ -69,14 +69,15 @@ class Recorder:
         if leg := self.recording(device, now_ms):
             if leg.end or leg.start.floor != spot.floor:
                 raise RadiofixError("This device is still recording. Stop that first.")
-            now_ms = max(now_ms, leg.start_ms)
+            if now_ms <= leg.start_ms:
+                return  # a press that was sent twice
             edit[self._latest_number(device)] = _Version(replace(leg, end=spot, end_ms=now_ms))
         edit[self._next_number()] = _Version(Take(device, spot, None, now_ms, now_ms + 1000 * LONGEST_TAKE_S))
         self._do(device, edit, now_ms)
 
     def stop(self, device: str, now_ms: int) -> None:
-        """Ends a stand early, or drops the leg under way."""
-        if take := self.recording(device, now_ms):
+        """Ends a stand early, or drops the leg under way. A Stop from before the take is not meant for it."""
+        if (take := self.recording(device, now_ms)) and now_ms >= take.start_ms:
             self._set(self._latest_number(device), _Version(replace(take, end_ms=now_ms)))
             self._write()
 

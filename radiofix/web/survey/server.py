@@ -110,7 +110,7 @@ class _SurveyPage:
                 and {
                     "walking": take.end is None,
                     "scans": self._recorder.count(take),
-                    "start_ms": take.start_ms,
+                    "end_ms": take.end_ms,
                     "left_ms": max(take.end_ms - now, 0),
                     **take.start._asdict(),
                 },
