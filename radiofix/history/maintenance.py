@@ -1,7 +1,7 @@
 """Keeping the tables small and quick: expiring, merging files, and erasing forgotten devices."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -19,7 +19,7 @@ FINAL_LEVEL = 9  # of the files of an hour that has been merged whole
 FILE_ROWS = 1_500_000  # a merge holds about this many in memory
 
 _KEEP_DAYS_NUMBER = "radiofix/keep_days"
-_FAN_IN = 12  # so many files of one level become one of the next
+_FAN_IN = 12  # so many small files of one level become one of the next
 _QUIET_MS = 10 * 60_000  # an hour that nothing is added to for this long is merged whole
 
 
@@ -71,13 +71,15 @@ class Maintenance:
             hours[file.hour].append(file)
         hours.pop(OPEN_HOUR, None)
         for files in hours.values():
-            levels = [file.level for file in files if file.level < FINAL_LEVEL]
-            if levels and max(file.written_ms for file in files) < now_ms() - _QUIET_MS:
+            unfinished = [file for file in files if file.level < FINAL_LEVEL]
+            small = [file for file in unfinished if file.rows < FILE_ROWS // 2]
+            levels = Counter(file.level for file in small)
+            if unfinished and max(file.written_ms for file in files) < now_ms() - _QUIET_MS:
                 self._rewrite(table, files, FINAL_LEVEL)
                 yield
-            elif crowded := [level for level in levels if levels.count(level) >= _FAN_IN]:
+            elif crowded := [level for level, count in levels.items() if count >= _FAN_IN]:
                 level = min(crowded)
-                self._rewrite(table, [file for file in files if file.level == level], level + 1)
+                self._rewrite(table, [file for file in small if file.level == level], level + 1)
                 yield
 
     def _erase(self, table: Table) -> Iterator[None]:

@@ -37,7 +37,6 @@ _METRICS_PORTS = range(9510, 9610)
 _BATCH_BYTES = 32 << 20  # of records: a backlog is committed in such parts
 _FETCH_EVERY_S = 0.25  # once caught up; small fetches cost more than their records
 _VACUUM_EVERY_S = 600
-_MAINTENANCE_SHARE = 0.2  # of the time between commits
 _QUIET_COMMITS = 3  # a recorder that stands by takes over when the other has missed so many
 _STOP_S = 10
 
@@ -129,9 +128,7 @@ class Recorder:
             await asyncio.to_thread(self._tables.forget, forgotten)
             for outcome, count in (await asyncio.to_thread(writer.write, records)).items():
                 self._moves[outcome].inc(count)
-            await asyncio.to_thread(
-                self._maintenance.work, keep_days, _MAINTENANCE_SHARE * job.commit_seconds
-            )
+            await asyncio.to_thread(self._maintenance.work, keep_days, job.commit_seconds)
             self.status.up("history", "writing")
             ends = await self.status.retry("kafka", "reading", lambda: consumer.end_offsets(list(partitions)))
             self._lag = sum(max(end - writer.positions[p.partition].offset, 0) for p, end in ends.items())

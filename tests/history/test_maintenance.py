@@ -37,6 +37,12 @@ def test_merging_leaves_a_file_an_hour_and_the_same_rows(tmp_path, maintain, mon
     assert maintain(tmp_path, minutes_later=11).moves.version == tables.moves.version
 
 
+def test_full_files_of_a_busy_hour_are_not_merged_again_and_again(tmp_path, maintain, monkeypatch):
+    write(tmp_path, [move("a", second / 60) for second in range(120)], commits=12)
+    monkeypatch.setattr(maintenance, "FILE_ROWS", 10)
+    assert {file.level for file in maintain(tmp_path).moves.files} == {0}
+
+
 def test_history_expires_after_the_days_last_given(tmp_path, maintain):
     days = [move("a", -1440 * ago + step, "hall") for ago in (40, 20, 0) for step in (0, 1)]
     write(tmp_path, days)
