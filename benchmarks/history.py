@@ -62,25 +62,24 @@ def simulate(folder: Path) -> list[bytes]:
     return saved.read_bytes().splitlines()
 
 
-def _an_hour(rows: pl.DataFrame, table: Table, devices: int) -> list[pl.DataFrame]:
-    """As merging leaves it. Without the shifts, copies would compress too well."""
-    copies = pl.DataFrame({"copy": range(devices // SIMULATED)}).join(
-        pl.DataFrame({"shift": range(0, HOUR_MS, SIMULATED_MS)}), how="cross"
-    )
-    rows, rng, layout = rows.join(copies, how="cross"), np.random.default_rng(0), table.layout
-    shift = pl.col("shift") - START_MS + rng.integers(0, 400, len(rows))
-    rows = rows.with_columns(
-        pl.col({layout.first, layout.last}) + shift,
-        *(
-            (pl.col(name) + pl.Series(rng.integers(0, 30, len(rows)) / 100)).cast(kind)
-            for name, kind in layout.columns.items()
-            if name in ("x", "y", "accuracy")
-        ),
-        device=pl.format("{}-{}", "copy", "device"),
-    ).filter(pl.col(layout.last) < HOUR_MS)
-    piece = pl.col(layout.last) * -(-len(rows) // FILE_ROWS) // HOUR_MS
-    pieces = rows.select(*layout.columns, piece=piece).partition_by("piece", include_key=False)
-    return [each.sort(layout.order) for each in pieces]
+def _an_hour(rows: pl.DataFrame, table: Table, devices: int) -> Iterator[pl.DataFrame]:
+    """Its files, as merging leaves them. Without the noise, copies would compress too well."""
+    layout, rng = table.layout, np.random.default_rng(0)
+    times, copies = pl.col({layout.first, layout.last}), pl.DataFrame({"copy": range(devices // SIMULATED)})
+    hour = pl.concat(rows.with_columns(times + shift - START_MS) for shift in range(0, HOUR_MS, SIMULATED_MS))
+    pieces = -(-len(hour) * len(copies) // FILE_ROWS)
+    for _, piece in hour.group_by(pl.col(layout.last) * pieces // HOUR_MS):
+        piece = piece.join(copies, how="cross")
+        noisy = piece.with_columns(
+            times + rng.integers(0, 400, len(piece)),
+            *(
+                (pl.col(name) + pl.Series(rng.integers(0, 30, len(piece)) / 100)).cast(kind)
+                for name, kind in layout.columns.items()
+                if name in ("x", "y", "accuracy")
+            ),
+            device=pl.format("{}-{}", "copy", "device"),
+        )
+        yield noisy.filter(pl.col(layout.last) < HOUR_MS).select(*layout.columns).sort(layout.order)
 
 
 def _fill(table: Table, rows: pl.DataFrame, devices: int, hours: range, real: range) -> None:

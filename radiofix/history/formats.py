@@ -21,12 +21,16 @@ def with_names(rows: pl.DataFrame, names: Mapping[str, str]) -> pl.DataFrame:
 
 
 def json_objects(rows: pl.DataFrame) -> pl.Series:
+    return rows.select(_as_json(rows)).to_series()
+
+
+def _as_json(rows: pl.DataFrame) -> pl.Expr:
     sparse = [name for name in rows.columns if name in _OPTIONAL and rows[name].has_nulls()]
     empty = {name for name in sparse if not rows[name].count()}
     objects = pl.struct(pl.exclude(empty)).struct.json_encode()
     if len(sparse) > len(empty):  # inside a string every quote is escaped, so no user's text can match
         objects = objects.str.replace_many([f',"{name}":null' for name in sparse], [""])
-    return rows.select(objects).to_series()
+    return objects
 
 
 def stored_fixes(moves: pl.DataFrame) -> dict[str, bytes]:
@@ -37,10 +41,10 @@ def stored_fixes(moves: pl.DataFrame) -> dict[str, bytes]:
 
 def json_array(rows: pl.DataFrame) -> list[bytes]:
     """In pieces to be written one after another."""
-    pieces = [b"["]
-    for part in rows.iter_slices(20_000):
-        pieces += [b"," * (len(pieces) > 1), json_objects(part).str.join(",").cast(pl.Binary).item()]
-    return [*pieces, b"]"]
+    joined = _as_json(rows).str.join(",").cast(pl.Binary)
+    parts = pl.collect_all(part.lazy().select(joined) for part in rows.iter_slices(8_000))
+    pieces = [piece for part in parts for piece in (b",", part.item())]
+    return [b"[", *pieces[1:], b"]"]
 
 
 def utc(column: str) -> pl.Expr:
