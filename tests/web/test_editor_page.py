@@ -2,7 +2,7 @@
 
 import asyncio
 import tomllib
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import AsyncExitStack
 from threading import Thread
 
 import pytest
@@ -17,18 +17,16 @@ from radiofix.web.editor.server import editor_application
 from radiofix.web.pages import PUBLIC
 from tests.web.test_editor import HEADERS, PUMP, drawn
 
-SCREENS = {
-    "desktop": {"viewport": {"width": 1280, "height": 720}},
-    "phone": {"viewport": {"width": 360, "height": 560}, "has_touch": True, "is_mobile": True},
-}
+SCREENS = ["desktop", "phone"]
 MARKUP = '<img src=x onerror="fail()"> "a" = #1'
 
 
 class User:
     """Uses a page as a person does. Places are shares of the plan's image, from its top left."""
 
-    def __init__(self, page, touch):
-        self.page, self.touch = page, touch
+    def __init__(self, new_page, screen):
+        self.touch = screen == "phone"
+        self.page = new_page(phone=self.touch)
         self.script = "editor/page.js"  # the one that exports the page's `stage`
 
     def press(self, target):
@@ -91,21 +89,6 @@ class User:
         expect(self.page.locator("#save")).to_have_text("Saved")
 
 
-@contextmanager
-def user_at(browser, screen):
-    """Fails if a script throws, or if anything is asked of another server."""
-    faults = []
-    with closing(browser.new_context(**SCREENS[screen])) as context:
-        page = context.new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("request", lambda asked: "//127.0.0.1:" in asked.url or faults.append(asked.url))
-        page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield User(page, touch=screen == "phone")
-    assert not faults
-
-
 @pytest.fixture
 def path(tmp_path):
     (tmp_path / "plan.png").write_bytes(drawn())
@@ -133,75 +116,75 @@ def shares(site, *places):
 
 
 @pytest.mark.parametrize("screen", SCREENS)
-def test_a_floor_is_drawn_from_a_pdf(browser, screen, path, url, monkeypatch):
+def test_a_floor_is_drawn_from_a_pdf(new_page, screen, path, url, monkeypatch):
     monkeypatch.setattr("radiofix.web.editor.uploads._DRAWN_PX", 400)  # quicker to draw with no GPU
-    with user_at(browser, screen) as user:
-        page = user.page
-        page.goto(url)
-        pdf = drawn(kind="PDF", save_all=True, append_images=[Image.new("RGB", (400, 250), "white")])
-        user.choose_plan({"name": "plans.pdf", "mimeType": "application/pdf", "buffer": pdf})
-        page.get_by_label("The PDF has 2 pages").fill("2")
-        user.press("Use this page")
+    user = User(new_page, screen)
+    page = user.page
+    page.goto(url)
+    pdf = drawn(kind="PDF", save_all=True, append_images=[Image.new("RGB", (400, 250), "white")])
+    user.choose_plan({"name": "plans.pdf", "mimeType": "application/pdf", "buffer": pdf})
+    page.get_by_label("The PDF has 2 pages").fill("2")
+    user.press("Use this page")
 
-        user.point((0.1, 0.5), (0.7, 0.5))
-        user.drag((0.7, 0.5), (0.9, 0.5))
-        user.press("Save")
-        expect(page.get_by_role("alert").first).to_contain_text("no scale yet")
-        user.enter("True length", "64", "Enter")
-        expect(page.locator("#plan-hint")).to_contain_text("The image is")
+    user.point((0.1, 0.5), (0.7, 0.5))
+    user.drag((0.7, 0.5), (0.9, 0.5))
+    user.press("Save")
+    expect(page.get_by_role("alert").first).to_contain_text("no scale yet")
+    user.enter("True length", "64", "Enter")
+    expect(page.locator("#plan-hint")).to_contain_text("The image is")
 
-        user.press("Zones")
-        user.point((0.1, 0.2), (0.4, 0.6))
-        expect(page.get_by_label("Zone name")).to_be_focused()
-        page.keyboard.type(MARKUP)
-        user.press("Outline")
-        user.point((0.403, 0.203), (0.7, 0.204), (0.9, 0.4), (0.7, 0.6))
-        user.press("Undo")  # the last corner only
-        user.point((0.403, 0.603))
-        user.press("Finish")
-        user.enter("Zone name", "Lab", "Enter")
-        user.press("Select")
-        user.point((0.2, 0.4))
-        user.drag((0.1, 0.6), (0.2, 0.8))  # a rectangle stays one
-        user.drag((0.3, 0.8), (0.3, 0.7))  # a new corner
-        user.press("Remove")
-        user.press("Undo")
-        user.press("Undo")
-        user.press("Redo")
+    user.press("Zones")
+    user.point((0.1, 0.2), (0.4, 0.6))
+    expect(page.get_by_label("Zone name")).to_be_focused()
+    page.keyboard.type(MARKUP)
+    user.press("Outline")
+    user.point((0.403, 0.203), (0.7, 0.204), (0.9, 0.4), (0.7, 0.6))
+    user.press("Undo")  # the last corner only
+    user.point((0.403, 0.603))
+    user.press("Finish")
+    user.enter("Zone name", "Lab", "Enter")
+    user.press("Select")
+    user.point((0.2, 0.4))
+    user.drag((0.1, 0.6), (0.2, 0.8))  # a rectangle stays one
+    user.drag((0.3, 0.8), (0.3, 0.7))  # a new corner
+    user.press("Remove")
+    user.press("Undo")
+    user.press("Undo")
+    user.press("Redo")
 
-        user.press("Ground")
-        user.point((0.05, 0.1), (0.95, 0.9))
-        page.get_by_label("Cut out").check()
-        user.point((0.55, 0.7), (0.65, 0.8))
+    user.press("Ground")
+    user.point((0.05, 0.1), (0.95, 0.9))
+    page.get_by_label("Cut out").check()
+    user.point((0.55, 0.7), (0.65, 0.8))
 
-        user.press("APs")
-        user.point((0.5, 0.3))
-        user.enter("Id", "02-00-5E-10-00-01")
-        user.enter("Name", MARKUP)
-        user.press("Add")
-        user.drag((0.5, 0.3), (0.6, 0.4))
-        user.press("Devices")
-        user.enter("Device id", "wall-1")
-        user.enter("Device name", MARKUP)
-        user.enter("Type", "<b>", "Enter")
-        expect(page.locator("#device-list")).to_have_text(f"{MARKUP}<b>wall-1")
-        user.press("APs")
-        user.press("Reference tag")
-        user.point((0.3, 0.3))
-        user.enter("Id", MARKUP, "Enter")  # by its name
+    user.press("APs")
+    user.point((0.5, 0.3))
+    user.enter("Id", "02-00-5E-10-00-01")
+    user.enter("Name", MARKUP)
+    user.press("Add")
+    user.drag((0.5, 0.3), (0.6, 0.4))
+    user.press("Devices")
+    user.enter("Device id", "wall-1")
+    user.enter("Device name", MARKUP)
+    user.enter("Type", "<b>", "Enter")
+    expect(page.locator("#device-list")).to_have_text(f"{MARKUP}<b>wall-1")
+    user.press("APs")
+    user.press("Reference tag")
+    user.point((0.3, 0.3))
+    user.enter("Id", MARKUP, "Enter")  # by its name
 
-        user.press("Plan")
-        user.press("Turn")
-        user.press("Turn 90° clockwise")
-        user.point((0.3, 0.2), (0.3 + 0.025, 0.8))  # 3.8° off
-        user.press("Straighten")
-        user.press("Floors")
-        user.press("Add a floor")
-        user.enter("Floor name", MARKUP)
-        user.enter("Site name", MARKUP)
-        user.save()
-        assert page.locator("img").count() == 1
-        assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+    user.press("Plan")
+    user.press("Turn")
+    user.press("Turn 90° clockwise")
+    user.point((0.3, 0.2), (0.3 + 0.025, 0.8))  # 3.8° off
+    user.press("Straighten")
+    user.press("Floors")
+    user.press("Add a floor")
+    user.enter("Floor name", MARKUP)
+    user.enter("Site name", MARKUP)
+    user.save()
+    assert page.locator("img").count() == 1
+    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
 
     site, near = read_site(path), {"abs": 0.01}
     assert (site.name, site.floors["2"].name, site.aps["02:00:5e:10:00:01"].name) == (MARKUP,) * 3
@@ -220,40 +203,51 @@ def test_a_floor_is_drawn_from_a_pdf(browser, screen, path, url, monkeypatch):
     assert shares(site, *places) == pytest.approx([0.6, 0.4, 0.3, 0.3], **near)
 
 
-def test_work_outlasts_a_wrong_click_a_reload_and_someone_elses_edit(browser, path, url):
+def test_work_outlasts_a_wrong_click_a_reload_and_someone_elses_edit(new_page, path, url):
     path.write_text(HEADERS)
-    with user_at(browser, "desktop") as user:
-        page, message = user.page, user.page.locator("#message")
-        page.goto(url)
-        user.press("Outline")
-        user.point((0.7, 0.1), (0.9, 0.4), (0.9, 0.1), (0.7, 0.4), (0.7, 0.1))
-        expect(message).to_have_text("An outline cannot cross itself.")
-        page.keyboard.press("Control+z")
-        user.point((0.7, 0.1))
-        user.enter("Zone name", "ward", "Enter")
-        expect(message).to_contain_text("is there already")
-        user.enter("Zone name", "yard", "Enter")
-        user.press(page.locator("#zone-list .row", has_text="store"))
-        user.enter("Zone name", "pharmacy", "Enter")
+    user = User(new_page, "desktop")
+    page, message = user.page, user.page.locator("#message")
+    page.goto(url)
+    user.press("Outline")
+    user.point((0.7, 0.1), (0.9, 0.4), (0.9, 0.1), (0.7, 0.4), (0.7, 0.1))
+    expect(message).to_have_text("An outline cannot cross itself.")
+    page.keyboard.press("Control+z")
+    user.point((0.7, 0.1))
+    user.enter("Zone name", "ward", "Enter")
+    expect(message).to_contain_text("is there already")
+    user.enter("Zone name", "yard", "Enter")
+    user.press(page.locator("#zone-list .row", has_text="store"))
+    user.enter("Zone name", "pharmacy", "Enter")
 
-        page.reload()
-        expect(page.locator("#zone-list .row > :first-child")).to_have_text(["pharmacy", "ward", "yard"])
-        path.write_text(theirs := HEADERS.replace("store =", "cellar =").replace("pump 12", "pump 13"))
-        page.keyboard.press("Control+s")
-        expect(page.get_by_role("dialog")).to_be_visible()
-        assert path.read_text() == theirs
-        user.press("Add my changes to it")
-        expect(message).to_contain_text("1 change no longer fitted")
-        user.save()
-        site = read_site(path)
-        assert ([zone.name for zone in site.zones], site.names) == (
-            ["ward", "cellar", "yard"],
-            {PUMP: "pump 13"},
-        )
-        assert tomllib.loads(path.read_text())["aps"] == tomllib.loads(HEADERS)["aps"]
+    page.reload()
+    expect(page.locator("#zone-list .row > :first-child")).to_have_text(["pharmacy", "ward", "yard"])
+    path.write_text(theirs := HEADERS.replace("store =", "cellar =").replace("pump 12", "pump 13"))
+    page.keyboard.press("Control+s")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    assert path.read_text() == theirs
+    user.press("Add my changes to it")
+    expect(message).to_contain_text("1 change no longer fitted")
+    user.save()
+    site = read_site(path)
+    assert ([zone.name for zone in site.zones], site.names) == (
+        ["ward", "cellar", "yard"],
+        {PUMP: "pump 13"},
+    )
+    assert tomllib.loads(path.read_text())["aps"] == tomllib.loads(HEADERS)["aps"]
 
-        path.write_text(HEADERS + "[")
-        expect(page.locator(".notice")).to_contain_text("The site file has a mistake")
-        path.write_text(HEADERS)
-        expect(page.locator("#zone-list .row > :first-child")).to_have_text(["store", "ward"])
-        expect(page.locator(".notice")).to_be_hidden()
+    path.write_text(HEADERS + "[")
+    expect(page.locator(".notice")).to_contain_text("The site file has a mistake")
+    path.write_text(HEADERS)
+    expect(page.locator("#zone-list .row > :first-child")).to_have_text(["store", "ward"])
+    expect(page.locator(".notice")).to_be_hidden()
+
+
+def test_the_drawing_tools_are_accessible_on_a_phone(new_page, barriers, path, url):
+    path.write_text(HEADERS)
+    user = User(new_page, "phone")
+    user.page.goto(url)
+    expect(user.page.locator("#zone-list")).to_contain_text("ward")
+    for tool in ("Zones", "Plan", "APs"):
+        user.press(tool)
+        user.point((0.25, 0.75))
+        assert barriers(user.page) == []

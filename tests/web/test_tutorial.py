@@ -1,104 +1,145 @@
 """The tutorial, followed as written, and the examples of the pages on the site file and the API."""
 
-import json
 import re
 import shlex
 import signal
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from infra.services import Redis, free_port
+from radiofix.client import Client
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 from radiofix.site.site import read_site
 from radiofix.tables import read_survey
-from tests.support import skip_if_unavailable, wait_until
+from tests.support import skip_if_unavailable
 from tests.test_docs import ROOT, blocks
 from tests.web.support import PUMP, Stack, fix, ids
+from tests.web.test_editor_page import MARKUP, User
 
 TUTORIAL = ROOT / "docs/tutorial.md"
+ROOMS = {"01": (6, 3), "04": (24, 3), "22": (6, 27), "25": (24, 27)}  # their middles, on either floor
 
 
-def test_the_tutorial_ends_with_a_tracked_device(settings, cli, tmp_path, page):
+class Reader(NamedTuple):
+    """One follows the tutorial at a desk. Another does so on a phone, one floor up, at the same time."""
+
+    screen: str
+    floor: str
+    device: str
+    name: str
+
+
+READERS = Reader("desktop", "1", "me", "My phone"), Reader("phone", "2", "you", "Your phone")
+
+
+def on_plan(x, y):
+    """Metres from the building's south-west corner, as shares of the image, which has a margin of 4 m."""
+    return (x + 4) / 56, (34 - y) / 38
+
+
+def draw_a_floor(user, reader):
+    if reader.floor != "1":
+        expect(user.page.locator("#zone-list")).to_contain_text("Lab")
+        for button in ("Floors", "Add a floor", "Plan"):
+            user.press(button)
+    expect(user.page.locator("#no-plan")).to_be_visible()
+    user.choose_plan(ROOT / "docs/images/editor-plan.png")
+    user.point(on_plan(0, -2), on_plan(48, -2))
+    user.enter("True length", "48")
+    user.press("Set scale")
+    user.press("Zones")
+    for room, name in (("01", "Kitchen"), ("04", "Lab")):
+        x, y = ROOMS[room]
+        user.point(on_plan(x - 3, y - 3), on_plan(x + 3, y + 3))
+        user.enter("Zone name", name)
+    user.press("Devices")
+    for label, text in (("Device id", reader.device), ("Device name", reader.name), ("Type", "phone")):
+        user.enter(label, text)
+    user.press("Add")
+    user.save()
+
+
+def record(users, room):
+    for user in users:
+        user.point(on_plan(*ROOMS[room]))
+        user.press("Record here")
+    for user in users:
+        expect(user.page.locator("#step-title")).to_have_text(re.compile(r"Standing: ([5-9]|\d\d+) scans"))
+        user.press("Stop")
+        expect(user.page.locator("#stop")).to_be_disabled()
+
+
+def test_from_a_bare_image_to_a_named_device_in_the_right_room(settings, cli, tmp_path, new_page):
     lines = "".join(blocks(TUTORIAL, "sh")).splitlines()
-    get_plan, survey, stand, train, worker, serve, live, where = (shlex.split(line)[1:] for line in lines)
-    places = [tuple(map(float, xy)) for xy in re.findall(r"`([\d.]+) ([\d.]+)`", TUTORIAL.read_text())]
-    assert len(places) == 6
+    edit, survey, stand, train, worker, serve, live, where = (shlex.split(line)[1:] for line in lines)
+    assert re.findall(r"1(\d\d)", re.search(r"Survey rooms (.*), then", TUTORIAL.read_text())[1]) == list(
+        ROOMS
+    )
+    users = {User(new_page, reader.screen): reader for reader in READERS}
 
-    def open_page(command, script):
-        server = cli.start(*command, "--port", 0, settings=settings)
-        page.goto(server.wait_until(lambda: re.search(r"http://\S+", server.output()))[0])
-        expect(page.locator(".link")).to_have_text("Live")
-        wait_until(lambda: page.evaluate(f"import('/static/{script}').then(page => page.stage.hasPlan)"))
-        return server
+    def start(*command):
+        return cli.start(*command, settings=settings)
 
-    def click(x, y):
-        """As a user finds a place: by the pointer's readout."""
-        corners = np.array([[500, 200], [1100, 500]])
-        read = []
-        for pixel in corners.tolist():
-            page.mouse.move(*pixel)
-            read.append(
-                [float(each) for each in re.findall(r"-?[\d.]+", page.locator("#pointer").inner_text())]
-            )
-        pixel = (
-            corners[0] + (np.array([x, y]) - read[0]) * np.diff(corners, axis=0)[0] / np.diff(read, axis=0)[0]
-        )
-        page.mouse.click(*pixel.tolist())
+    def address(server):
+        return server.wait_until(lambda: re.search(r"http://[^\s/]+", server.output()))[0]
 
-    def scans_arrive(manner):
-        expect(page.locator("#step-title")).to_have_text(re.compile(rf"{manner}: ([5-9]|\d\d+) scans"))
+    editing = start(*edit, "--port", 0)
+    for user, reader in users.items():
+        user.page.goto(address(editing))
+        draw_a_floor(user, reader)
 
-    cli.run(*get_plan)
-    (tmp_path / "site.toml").write_text(blocks(TUTORIAL, "toml")[0])
-    surveying = open_page(survey, "survey.js")
-    expect(page.locator("#step-title")).to_have_text("Waiting for scans")
-    page.locator("#seconds").fill("600")  # each stand ends once it has enough, however slow the machine
-    for number, (x, y) in enumerate(places):
-        phone = cli.start(*stand[:-3], x, y, 1, settings=settings)
-        phone.wait_for("Sending")
-        if number == 0:
-            page.locator("#devices .row", has_text="My phone").click()
-            page.locator("#walk").click()
-            expect(page.locator("#step-title")).to_have_text("Click where you start")
-            click(30, 15)  # a mistake: this leg is saved, and undone
-            scans_arrive("Walking")
-            click(40, 15)
-            page.locator("#stop").click()
-            expect(page.locator("#scans")).not_to_have_text("0")
-            expect(page.locator("#stop")).to_be_disabled()
-            page.locator("#undo").click()
-            expect(page.locator("#scans")).to_have_text("0")
-            page.locator("#stand").click()
-            expect(page.locator("#step-title")).to_have_text("Click where you stand")
-        click(x, y)
-        scans_arrive("Standing")
-        expect(page.locator("#covered")).not_to_have_text("0%")
-        page.locator("#stop").click()
-        expect(page.locator("#stop")).to_be_disabled()
-        phone.stop(signal.SIGINT)
+    surveying = start(*survey, "--port", 0)
+    for number, room in enumerate(ROOMS):
+        phones = start(*stand[:-1], f"1{room}", "--stand-in", "you", f"2{room}")
+        phones.wait_for("Sending")
+        for user, reader in users.items() if number == 0 else ():
+            user.script = "survey.js"
+            user.page.goto(f"{address(surveying)}/?floor={reader.floor}")
+            user.press(user.page.locator("#devices .row", has_text=reader.name))
+            user.page.locator("#seconds").fill("600")  # a stand ends once it has enough, on any machine
+        record(users, room)
+        phones.stop(signal.SIGINT)
     assert surveying.stop(signal.SIGINT) == 0
-    labelled = np.array(list(dict.fromkeys(map(tuple, read_survey(tmp_path / "survey.jsonl").xy.tolist()))))
-    assert labelled == pytest.approx(np.array(places), abs=0.3)
+    surveyed = read_survey(tmp_path / "survey.jsonl")
+    for floor in range(2):
+        places = np.array(list(dict.fromkeys(map(tuple, surveyed.xy[surveyed.floor == floor].tolist()))))
+        assert places - 4 == pytest.approx(np.array(list(ROOMS.values())), abs=0.4)
 
     surveyed_ms = now_ms()
+    serving = start(*serve, "--port", 0)
     cli.run(*train)
-    working = cli.start(*worker, settings=settings)
-    cli.start(*live, settings=settings)
-    open_page(serve, "map.js")
+    working = start(*worker, "--metrics-port", 0)
+    start(*live, "--stand-in", "you", "204")
 
-    def in_place():
-        found = json.loads(cli.run(*where, "--json", settings=settings, check=False).stdout or "{}")
-        # The worker first goes through the survey's own scans, which are older.
-        return found.get("time", 0) > surveyed_ms and np.hypot(found["x"] - 8, found["y"] - 7.5) < 4
+    def are_in_their_labs():
+        fixes = client.where_many(["me", "you"])  # the worker first goes through the survey's own scans
+        return [(fix.floor, fix.zone) for fix in fixes if fix.time > surveyed_ms] == [
+            ("1", "Lab"),
+            ("2", "Lab"),
+        ]
 
-    working.wait_until(in_place, "a fix near the phone")
-    page.get_by_label("Find a device").fill("my phone")
-    page.locator("#results .row", has_text="My phone").click()
-    expect(page.locator("#facts")).to_contain_text("South corridor")
+    with Client(address(serving)) as client:
+        working.wait_until(are_in_their_labs)
+    for user, reader in users.items():
+        user.page.goto(address(serving))
+        user.page.get_by_label("Find a device").fill(reader.name.lower())
+        user.press(user.page.locator("#results .row", has_text=reader.name))
+        expect(user.page.locator("#card-name")).to_have_text(reader.name)
+        expect(user.page.locator("#card-where")).to_have_text(f"Lab · Floor {reader.floor}")
+        expect(user.page.locator("#facts")).to_contain_text("phone")
+
+    editor = User(new_page, "desktop")
+    editor.page.goto(address(editing))
+    editor.point(on_plan(*ROOMS["04"]))
+    editor.enter("Zone name", MARKUP)
+    editor.save()
+    expect(next(iter(users)).page.locator("#card-where")).to_have_text(f"{MARKUP} · Floor 1")
+    assert f"floor 1, {MARKUP}" in cli.run(*where, settings=settings).stdout
 
 
 def test_the_site_files_example(tmp_path):

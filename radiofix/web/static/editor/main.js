@@ -97,6 +97,10 @@ async function save() {
 byId("undo").onclick = undo;
 byId("redo").onclick = redo;
 byId("save").onclick = save;
+addEventListener("input", () => {
+  saved = false;
+  setText(byId("save"), "Save");
+});
 
 addEventListener("keydown", (event) => {
   const key = `${event.ctrlKey || event.metaKey ? "Ctrl+" : ""}${event.shiftKey ? "Shift+" : ""}${event.key?.toLowerCase()}`;
