@@ -41,7 +41,8 @@ def findings(model: Model, stretches: Iterable[Scans]) -> dict[tuple[str, str], 
         scans, batch = stretch.numbered_from(model.aps), stretch.time_ms // _BATCH_MS
         for each in np.unique(batch):
             part = scans.take(np.flatnonzero(batch == each))
-            health.observe(part, engine.process(part).fixes)
+            outcome = engine.process(part)
+            health.observe(part, outcome.fixes, outcome.windows)
         for ailing in health.ailing():
             named.setdefault((ailing.ap, ailing.problem), number * _ASKED_EVERY_MS)
     return named
@@ -96,9 +97,9 @@ def microseconds_a_scan(model: Model, world: World) -> float:
     engine, health, spent_s = Engine(model, Site()), Health(model), 0.0
     for rows in np.arange(len(scans)).reshape(-1, 1000):
         batch = scans.take(rows)
-        fixes = engine.process(batch).fixes
+        outcome = engine.process(batch)
         began = time.thread_time()
-        health.observe(batch, fixes)
+        health.observe(batch, outcome.fixes, outcome.windows)
         spent_s += time.thread_time() - began
     return spent_s / len(scans) * 1e6
 

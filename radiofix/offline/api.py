@@ -30,6 +30,7 @@ from radiofix.site.site import Site, read_site
 from radiofix.tables import Columns, Source, read_scans, read_survey
 from radiofix.tables.headers import listed
 from radiofix.tables.sheet import Say, say_nothing
+from radiofix.upkeep.scales import off_scale
 
 Folder = str | PathLike[str]
 SiteFile = str | Path | Site | None
@@ -100,6 +101,7 @@ def locate(
     tracks = (
         as_tracks(table.scans, estimated_places(model, table.scans), columns, say) if track else table.scans
     )
+    _say_if_off_scale(model, tracks, say)
     located = locate_scans(model, tracks, track=track, site=_site(site), progress=progress)
     if located.counts:
         say("No new fix from: " + ", ".join(f"{n:,} {why}" for why, n in located.counts.most_common()))
@@ -123,6 +125,7 @@ def evaluate(
     model, placed = load(model), _site(site)
     given = _read_test(test, model.survey, placed, columns, say)
     truth = _tracked(given, columns, say) if track else given
+    _say_if_off_scale(model, truth.scans, say)
     result = score_model(model, truth, site=placed, track=track, progress=progress)
     errors, share = result.errors.with_columns(_devices(given.scans)), survey_share(truth, model.survey)
     result = replace(result, errors=errors, survey_share=share)
@@ -224,6 +227,15 @@ def _tracked(test: Survey, columns: Columns | None, say: Say) -> Survey:
 
 def _devices(scans: Scans) -> pl.Series:
     return pl.Series("device", scans.device.tolist(), pl.String).replace("", None)
+
+
+def _say_if_off_scale(model: Model, scans: Scans, say: Say) -> None:
+    if say is not say_nothing:
+        for ap, off_db in off_scale(model, scans).items():
+            say(
+                f"{ap!r} is heard about {abs(off_db):.0f} dB {'louder' if off_db > 0 else 'quieter'} than "
+                "surveyed, which misplaces the fixes near it. Correct its levels, or run `radiofix adapt`"
+            )
 
 
 def _say_if_foreign(scans: Scans, survey: Survey, say: Say) -> None:

@@ -68,11 +68,13 @@ def verdict(result: Evaluation, baseline: Evaluation, guess_m: float) -> str:
     figures = f"its mean error is {error_m:.1f} m, {against}"
     if result.room_hits is not None:
         figures += f", it names the right room {result.room_hits:.0%} of the time"
+    rooms = -1 if result.room_hits is None else result.room_hits
     faults = [  # whether it is a fault, whether a grave one, and the words
         (no_fix > 0.05, no_fix > 0.25, f"{no_fix:.0%} of the scans get no fix"),
         (error_m > 0.7 * guess_m > 1, True, "it is little better than guessing the middle of the site"),
         (floor_hits < 0.9, floor_hits < 0.75, f"only {floor_hits:.0%} of the scans get the right floor"),
         (coverage < COVERAGE - 0.05, coverage < 0.6, f"its {COVERAGE:.0%} circles hold only {coverage:.0%}"),
+        (0 <= rooms < 0.6, False, "that is too much error to tell rooms of this size apart"),
         (gain < -0.1, False, "`radiofix compare` may find a better model"),
     ]
     found = [(grave, words) for is_fault, grave, words in faults if is_fault]

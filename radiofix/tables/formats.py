@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from radiofix.errors import RadiofixError
-from radiofix.tables.headers import is_known, unique_headers
+from radiofix.tables.headers import unique_headers
 from radiofix.tables.json_lines import read_json
 from radiofix.tables.quoting import well_quoted
 from radiofix.tables.sheet import OVERFLOW, Content, Hints, Sheet, open_text
@@ -146,7 +146,3 @@ def _workbook(name: str, content: Content, hints: Hints) -> Sheet:
         raise RadiofixError(f"{name} is no workbook, or has a password. Save it again as .xlsx.") from error
     cells = cells.rename(dict(zip(cells.columns, headers, strict=False)))
     return Sheet(name, cells.lazy(), lambda row: f"sheet {title!r}, row {above + row + 2}", spreadsheet=True)
-
-
-def read_file(name: str, content: Content, columns: dict[str, str]) -> Sheet:
-    return read_sheet(name, content, Hints(is_known, columns))

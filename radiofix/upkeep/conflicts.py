@@ -14,6 +14,7 @@ from radiofix.models.levels import SILENT_DBM
 from radiofix.models.reception import Reception
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int32s, Int64s
 from radiofix.signals.scans import Scans
+from radiofix.signals.windows import Means
 
 # With fewer readings, the others cannot place the scan. With more, no single AP can drag it.
 _FEWEST_READINGS, _MOST_READINGS = 3, 10
@@ -40,11 +41,19 @@ class Conflicts:
         self._survey = _Likelihoods(indptr, place, terms[by_ap.data - 1], due, coverage.stray_terms())
         self._scores = np.empty((2, len(due)), np.float32)
 
-    def of(self, scans: Scans) -> Float32s:
+    def of(self, scans: Scans | Means) -> Float32s:
         """One for each reading. NaN for an unknown AP, and in a scan with too few readings or too many."""
         conflicts = np.full(len(scans.ap), np.nan, np.float32)
         _conflicts(scans.indptr, scans.ap, scans.rssi_dbm, self._survey, self._scores, conflicts)
         return conflicts
+
+    def best_place(self, ap: Int32s, rssi_dbm: Float32s) -> int:
+        """The likeliest place for one scan's readings."""
+        return _score(ap, rssi_dbm, self._survey, self._scores[0])
+
+    def swap_gains(self, ap: Int32s, rssi_dbm: Float32s, others: Int32s) -> Float64s:
+        """How much likelier one scan's best place becomes if its first AP swaps ids with each of `others`."""
+        return _swap_gains(ap, rssi_dbm, others, self._survey, self._scores)
 
 
 def at_odds(conflict: Float64s, judged: Bools) -> Bools:
@@ -55,33 +64,72 @@ def at_odds(conflict: Float64s, judged: Bools) -> Bools:
     return judged & (conflict > max(_AT_ODDS * usual, (usual + conflict[judged].max()) / 2))
 
 
+# These are plain loops, which compile several times faster than array expressions.
+@njit()
+def _add(scores: Float32s, survey: _Likelihoods, ap: int, rssi_dbm: float, sign: int) -> None:
+    """Puts a reading into each place's log-likelihood, or takes it out."""
+    for entry in range(survey.indptr[ap], survey.indptr[ap + 1]):
+        term = survey.terms[entry, 0] + survey.terms[entry, 1] * (rssi_dbm - SILENT_DBM)
+        scores[survey.place[entry]] += sign * term
+
+
+@njit()
+def _score(ap: Int32s, rssi_dbm: Float32s, survey: _Likelihoods, scores: Float32s) -> int:
+    """Fills in each place's log-likelihood, and returns the best place."""
+    for place in range(len(scores)):
+        scores[place] = -survey.due[place]
+    for reading in range(len(ap)):
+        if ap[reading] < len(survey.indptr) - 1:
+            _add(scores, survey, ap[reading], rssi_dbm[reading], 1)
+    return _best(scores)
+
+
+@njit()
+def _best(scores: Float32s) -> int:
+    best, top = 0, scores[0]
+    for place in range(len(scores)):
+        if scores[place] > top:
+            best, top = place, scores[place]
+    return best
+
+
 @njit()
 def _conflicts(
     indptr: Int64s, ap: Int32s, rssi_dbm: Float32s, survey: _Likelihoods, scores: Float32s, out: Float32s
 ) -> None:
-    """`scores` (2, p) is scratch space. Plain loops compile several times faster than array expressions."""
-    starts, places, terms, due, (stray, faint, per_square_db) = survey
-    known = len(starts) - 1
+    """`scores` (2, p) is scratch space."""
+    (stray, faint, per_square_db), known = survey.stray, len(survey.indptr) - 1
+    whole, without = scores[0], scores[1]
     for row in range(len(indptr) - 1):
-        count = 0
-        for reading in range(indptr[row], indptr[row + 1]):
+        first, stop, count = indptr[row], indptr[row + 1], 0
+        for reading in range(first, stop):
             count += ap[reading] < known
         if not _FEWEST_READINGS <= count <= _MOST_READINGS:
             continue
-        for place in range(len(due)):
-            scores[0, place] = -due[place]
-        for reading in range(indptr[row], indptr[row + 1]):
+        best = whole[_score(ap[first:stop], rssi_dbm[first:stop], survey, whole)]
+        for reading in range(first, stop):
             if ap[reading] < known:
-                strength = rssi_dbm[reading] - SILENT_DBM
-                for entry in range(starts[ap[reading]], starts[ap[reading] + 1]):
-                    scores[0, places[entry]] += terms[entry, 0] + terms[entry, 1] * strength
-        for reading in range(indptr[row], indptr[row + 1]):
-            if ap[reading] < known:
-                strength, best, best_without = rssi_dbm[reading] - SILENT_DBM, -np.inf, -np.inf
-                for place in range(len(due)):
-                    scores[1, place] = scores[0, place]
-                for entry in range(starts[ap[reading]], starts[ap[reading] + 1]):
-                    scores[1, places[entry]] -= terms[entry, 0] + terms[entry, 1] * strength - terms[entry, 2]
-                for place in range(len(due)):
-                    best, best_without = max(best, scores[0, place]), max(best_without, scores[1, place])
-                out[reading] = best_without - best - stray + per_square_db * (strength - faint) ** 2
+                for place in range(len(whole)):
+                    without[place] = whole[place]
+                _add(without, survey, ap[reading], rssi_dbm[reading], -1)
+                for entry in range(survey.indptr[ap[reading]], survey.indptr[ap[reading] + 1]):
+                    without[survey.place[entry]] += survey.terms[entry, 2]
+                as_stray = stray - per_square_db * (rssi_dbm[reading] - SILENT_DBM - faint) ** 2
+                out[reading] = without[_best(without)] - best - as_stray
+
+
+@njit()
+def _swap_gains(
+    ap: Int32s, rssi_dbm: Float32s, others: Int32s, survey: _Likelihoods, scores: Float32s
+) -> Float64s:
+    whole, changed, gains = scores[0], scores[1], np.empty(len(others))
+    best = whole[_score(ap, rssi_dbm, survey, whole)]
+    for number, other in enumerate(others):
+        for place in range(len(whole)):
+            changed[place] = whole[place]
+        for reading in range(len(ap)):
+            if ap[reading] == ap[0] or ap[reading] == other:
+                _add(changed, survey, ap[reading], rssi_dbm[reading], -1)
+                _add(changed, survey, np.int32(ap[0] + other - ap[reading]), rssi_dbm[reading], 1)
+        gains[number] = changed[_best(changed)] - best
+    return gains

@@ -86,6 +86,16 @@ def test_floors_that_the_survey_does_not_know_are_not_scored(knn_folder, walks, 
     assert said[-1].startswith("Floors are not scored")
 
 
+@pytest.mark.parametrize("gain_db", [20, -20, 0])
+def test_locate_names_a_receiver_on_another_scale_and_no_other(knn_folder, small_world, walks, gain_db):
+    ap, said = small_world.aps[1], []
+    radiofix.locate(
+        knn_folder, walks.with_columns(pl.col("rssi") + gain_db * (pl.col("ap") == ap)), say=said.append
+    )
+    named = [(line.split("'")[1], "louder" in line) for line in said if "than surveyed" in line]
+    assert named == [(ap, gain_db > 0)] * (gain_db != 0)
+
+
 def test_a_model_folder_may_be_given_from_home(knn_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     model = radiofix.load(knn_folder)

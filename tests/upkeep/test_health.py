@@ -1,5 +1,7 @@
 """AP health on simulated traffic, through the engine."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -46,7 +48,8 @@ class Watch:
                     self.workers[each % len(self.workers)],
                     scans.take(np.flatnonzero(batch == each)),
                 )
-                health.observe(part, engine.process(part).fixes)
+                outcome = engine.process(part)
+                health.observe(part, outcome.fixes, outcome.windows)
             named |= {(ailing.ap, ailing.problem) for ailing in self.ailing()}
         return named
 
@@ -65,6 +68,34 @@ def test_dead_and_moved_aps_are_named_within_five_minutes_and_cleared_when_mende
     assert watch.run(5, broken) == {(dead, "silent"), (moved, "shifted")}
     watch.run(5)
     assert watch.ailing() == []
+
+
+def with_swapped(world, first, second):
+    other = {world.aps[first]: world.aps[second], world.aps[second]: world.aps[first]}
+    return replace(world, aps=tuple(other.get(ap, ap) for ap in world.aps))
+
+
+@pytest.mark.parametrize("pair", [(7, 8), (3, 20)], ids=["neighbours", "on two floors"])
+def test_two_receivers_with_swapped_ids_are_named_and_cleared_when_swapped_back(pair):
+    world = office(BLE)
+    first, second = (world.aps[number] for number in pair)
+    site = Site(aps={second: Ap(second, "canteen")})
+    watch = Watch(trained(world), Crowd(world, 100, period_ms=4000), site, workers=2)
+    watch.run(3, with_swapped(world, *pair))
+    found = {each.ap: each for each in watch.ailing()}
+    assert {ap: each.problem for ap, each in found.items()} == {first: "swapped", second: "swapped"}
+    assert found[first].detail == "Its id seems swapped with that of canteen."
+    watch.run(3)
+    assert "swapped" not in {each.problem for each in watch.ailing()}
+
+
+def test_a_loud_receivers_neighbours_are_not_blamed():
+    world = office(BLE)
+    watch = Watch(
+        fit_model(grid_survey(world), "radio-map", {}, Training()),
+        Crowd(world, 60, walking=0, period_ms=4000, seed=8),
+    )
+    assert watch.run(3, world.with_gain([world.aps[5]], 20)) == {(world.aps[5], "shifted")}
 
 
 def test_a_healthy_hour_is_quiet(model):

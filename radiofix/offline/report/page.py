@@ -22,7 +22,7 @@ h1 { font-size: 1.5rem } h2 { margin-top: 2.2rem } h2, h3, h2 + p { break-after:
 .wide { overflow-x: auto } section, tr, .drawing { break-inside: avoid }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .7rem; text-align: right; vertical-align: top; border-bottom: 1px solid #ccc }
-.words { text-align: left } td.words:last-child { min-width: 12rem }
+th { white-space: nowrap } .words { text-align: left } td.words:last-child { min-width: 12rem }
 .legend { display: flex; flex-wrap: wrap; gap: .2rem 1rem; padding: 0; margin: 0; font-size: 13px }
 .legend li { display: flex; align-items: center; gap: .2rem }
 .drawing { display: block; width: 100%; min-width: 36rem; font-size: 14px }

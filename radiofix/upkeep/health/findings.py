@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-Problem = Literal["silent", "shifted", "new"]
+Problem = Literal["silent", "shifted", "swapped", "new"]
 
 
 class Ailing(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""AP health: which APs have gone silent, no longer fit the survey, or are new and here to stay.
+"""AP health: which APs have gone silent, no longer fit the survey, have swapped ids, or are new.
 
 A sample of scans is compared with what the survey heard at their fixes, so any kind of model will do.
 Devices are hashed into a few groups of witnesses, and a finding needs several groups to agree: one tag
@@ -16,15 +16,16 @@ from radiofix.engine.fixes import Fixes
 from radiofix.engine.floors import Floors
 from radiofix.models.levels import SILENT_DBM
 from radiofix.models.model import Model
-from radiofix.models.reception import Reception, cells
+from radiofix.models.reception import CELL_M, Reception, cells
 from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import Scans
-from radiofix.signals.windows import Windows
+from radiofix.signals.windows import Means, Windows, survey_windows
 from radiofix.site.site import Site
 from radiofix.upkeep.conflicts import Conflicts
 from radiofix.upkeep.health.findings import Ailing, Problem
 from radiofix.upkeep.health.newcomers import Newcomers, settled
 from radiofix.upkeep.health.shifts import natural_errors_db, shifted
+from radiofix.upkeep.health.swaps import Swaps, swapped
 from radiofix.upkeep.health.tally import (
     WITNESSES,
     Expectations,
@@ -37,9 +38,10 @@ from radiofix.upkeep.health.tally import (
 )
 
 _SAMPLE, _SAMPLE_EVERY_MS = 128, 200
+_SWAP_TESTS_A_SECOND = 25
 _ON_THE_MAP_M = 6.0
 _LEAST_RATE = 0.03
-_AREA_M, _AREA_BITS = 6.0, 61
+_AREA_M, _AREA_BITS, _FEWEST_AREAS = 6.0, 61, 24  # a small site has smaller areas
 _USUAL_ERROR_M = 3.0
 _PATIENCE_MS = 120_000
 _MISSED_BY_A_WITNESS = 6.0
@@ -64,14 +66,19 @@ class Health:
         self._expectations, self._conflicts = _expectations(smoothed), Conflicts(smoothed)
 
         self._began_ms = self._now_ms = self._sampled_ms = 0
+        self._swaps = Swaps(smoothed, self._conflicts)
         self._sums, self._heard = Sums.zeros(count), np.zeros(count, bool)
         self._aged_ms = np.zeros(count, np.int64)
         self._newcomers = Newcomers(count, self._expectations.faint_dbm)
         self._rng = np.random.default_rng(0)
         # The loops are compiled or loaded now, so that the first batch does not wait for them.
-        nothing = np.zeros(0, np.int64)
-        self.observe(survey.scans.take(nothing), None)
-        self._compare(survey.scans.take(nothing), nothing, nothing)
+        nothing, one = np.zeros(0, np.int64), (np.zeros(1, np.int32), np.zeros(1, np.float32))
+        self.observe(survey.scans.take(nothing), None, None)
+        self._compare(
+            survey_windows(survey.take(np.arange(1)), model.window).take(nothing).means(), nothing, nothing
+        )
+        self._conflicts.best_place(*one)
+        self._conflicts.swap_gains(*one, one[0])
 
     def follow(self, site: Site) -> None:
         """Takes an edited site's names and frames, and keeps the sums."""
@@ -79,22 +86,24 @@ class Health:
         xy = Floors(self._model, site).onto_plans(places.floor.astype(np.int64), places.xy)
         self._site, self._places = site, replace(places, xy=xy)
 
-    def observe(self, scans: Scans, fixes: Fixes | None, windows: Windows | None = None) -> None:
+    def observe(self, scans: Scans, fixes: Fixes | None, windows: Windows | None) -> None:
         """Takes a batch, whose `aps` start with the model's, its fixes, and the window of each fix."""
         mark_heard(scans.ap, self._heard)
-        if not fixes:
+        if not fixes or windows is None:
             return
         now_ms = int(fixes.time_ms.max())
         self._began_ms, self._now_ms = self._began_ms or now_ms, max(self._now_ms, now_ms)
         # A partition that lags behind the others is sampled too.
-        if abs(now_ms - self._sampled_ms) >= _SAMPLE_EVERY_MS:
+        if (since_ms := abs(now_ms - self._sampled_ms)) >= _SAMPLE_EVERY_MS:
             self._sampled_ms = now_ms
-            self._sample(scans, fixes)
+            self._sample(scans, fixes, windows, since_ms)
 
     def tally(self) -> Tally:
         clear_heard(self._heard, self._now_ms, self._sums.heard_ms, self._sums.missed)
         newcomers = self._newcomers.lasting(self._now_ms)
-        return Tally(self._began_ms, self._now_ms, deepcopy(self._sums), newcomers)
+        return Tally(
+            self._began_ms, self._now_ms, deepcopy(self._sums), newcomers, deepcopy(self._swaps.suspicions)
+        )
 
     def ailing(self, tally: Tally | None = None) -> list[Ailing]:
         """The findings in this watch's own tally, or in a total. The worst of each kind come first."""
@@ -103,14 +112,19 @@ class Health:
         found = [self._surveyed(ap, "silent", detail) for ap, detail in silent.items()]
         # The levels of a rough model are guesses, and those of the first minutes are of too few places.
         if not self._model.rough and tally.now_ms - tally.began_ms >= _PATIENCE_MS:
-            shifts = shifted(tally.sums, self._natural_db)
-            found += [self._surveyed(ap, "shifted", how) for ap, how in shifts.items() if ap not in silent]
+            partners = dict(swapped(tally.suspicions))
+            for ap, other in partners.items():
+                name = self._surveyed(other, "swapped", "").name
+                found.append(self._surveyed(ap, "swapped", f"Its id seems swapped with that of {name}."))
+            shifts = shifted(tally.sums, self._natural_db).items()
+            explained = silent.keys() | partners
+            found += [self._surveyed(ap, "shifted", how) for ap, how in shifts if ap not in explained]
         for name, minutes, floor, xy in settled(tally.newcomers):
             detail = f"Not in the model, yet heard in one place for {minutes} min."
             found.append(self._named(name, "new", detail, floor, xy))
         return found
 
-    def _sample(self, scans: Scans, fixes: Fixes) -> None:
+    def _sample(self, scans: Scans, fixes: Fixes, windows: Windows, since_ms: int) -> None:
         chosen = self._rng.permutation(len(fixes))[:_SAMPLE]
         labels, xy, rows = fixes.floor[chosen].tolist(), fixes.xy[chosen], fixes.row[chosen]
         floor = np.array([self._floor_numbers.get(label, -1) for label in labels])
@@ -118,12 +132,15 @@ class Health:
         distance_m, place = self._places.nearest(floor, xy)
         # A store room full of tags counts once.
         first = np.unique(place, return_index=True)[1]
-        first = first[distance_m[first] <= _ON_THE_MAP_M]
-        self._compare(scans.take(rows[first]), place[first], witness[first])
+        first = np.sort(first[distance_m[first] <= _ON_THE_MAP_M])
+        heard = windows.take(chosen[first]).means()
+        self._compare(heard, place[first], witness[first])
         self._newcomers.observe(scans, rows, labels, xy, witness, self._now_ms)
+        some = first[: min(since_ms, 1000) * _SWAP_TESTS_A_SECOND // 1000]
+        self._swaps.observe(heard, (place * WITNESSES + witness)[some])
 
-    def _compare(self, scans: Scans, place: Int64s, witness: Int64s) -> None:
-        sample = Sample(scans.indptr, scans.ap, scans.rssi_dbm, self._conflicts.of(scans), place, witness)
+    def _compare(self, heard: Means, place: Int64s, witness: Int64s) -> None:
+        sample = Sample(heard.indptr, heard.ap, heard.rssi_dbm, self._conflicts.of(heard), place, witness)
         compare(sample, self._now_ms, self._expectations, self._sums, self._aged_ms)
         clear_heard(self._heard, self._now_ms, self._sums.heard_ms, self._sums.missed)
 
@@ -142,13 +159,14 @@ class Health:
 
 def _expectations(coverage: Reception) -> Expectations:
     rate = coverage.rate
+    area_m = np.clip(CELL_M * np.sqrt(len(coverage.xy) / _FEWEST_AREAS), CELL_M, _AREA_M)
     return Expectations(
         indptr=rate.indptr.astype(np.int64),
         ap=rate.indices.astype(np.int32),
         rate=rate.data,
         level_dbm=coverage.level_dbm,
         due=coverage.dependable() & coverage.nearby(coverage.peaks(), _NEARBY_SHARE),
-        area=1 << cells(coverage.floor, coverage.xy, _AREA_M) % _AREA_BITS,
+        area=1 << cells(coverage.floor, coverage.xy, area_m) % _AREA_BITS,
         faint_dbm=coverage.faint + SILENT_DBM,
     )
 

@@ -14,6 +14,7 @@ _LEAST_SHIFT_DB = 8.0
 _SHIFTED = 1.8  # times the error of the site's typical AP
 _UNNATURAL = 1.6  # times the AP's own natural error
 _CLEAR_OFFSET_DB = 8.0
+_NEARLY = 0.8
 
 
 def natural_errors_db(measured: Reception, smoothed: Reception, error_m: float) -> Float64s:
@@ -36,7 +37,10 @@ def shifted(sums: Sums, natural_db: Float64s) -> dict[int, str]:
     # A bad position errs both ways, so an offset that all agree on need not beat the natural error.
     unnatural = (error_db > _UNNATURAL * natural_db) | (np.abs(offset_db) > _CLEAR_OFFSET_DB)
     off_level = judged & unnatural & (error_db > max(_SHIFTED * usual_db, _LEAST_SHIFT_DB))
-    suspects = off_level | at_odds(*_by_most_witnesses(conflict, sure))
+    # A changed AP misplaces devices, so its neighbours conflict too, though less. Only the worst are named.
+    mean_conflict, heard_enough = _by_most_witnesses(conflict, sure)
+    worst = mean_conflict[np.sum(sure >= _READINGS_OF_A_WITNESS, axis=1) > 2].max(initial=0)
+    suspects = off_level | (at_odds(mean_conflict, heard_enough) & (mean_conflict >= _NEARLY * worst))
     aps = np.flatnonzero(suspects & (np.bitwise_count(sums.areas) >= _LEAST_AREAS))
     return {int(ap): _in_words(offset_db[ap], error_db[ap]) for ap in aps[np.argsort(-error_db[aps])]}
 

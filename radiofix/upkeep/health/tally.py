@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from radiofix.jit import njit
 from radiofix.models.reception import RELIABLE_DB
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s
+from radiofix.upkeep.health import swaps
 from radiofix.upkeep.health.newcomers import Newcomer, merged
 
 WITNESSES = 8  # groups that devices are hashed into
@@ -68,6 +69,7 @@ class Tally:
     now_ms: int
     sums: Sums
     newcomers: dict[str, Newcomer]
+    suspicions: swaps.Suspicions
 
     @classmethod
     def total(cls, tallies: Sequence[Self]) -> Self:
@@ -77,22 +79,23 @@ class Tally:
             max(tally.now_ms for tally in tallies),
             Sums(np.max(heard_ms, 0), np.sum(missed, 0), np.sum(residuals, 0), np.bitwise_or.reduce(areas)),
             merged([tally.newcomers for tally in tallies]),
+            swaps.merged([tally.suspicions for tally in tallies]),
         )
 
     def to_bytes(self) -> bytes:
         arrays = [each.tobytes() for each in self.sums]
-        return msgspec.msgpack.encode([self.began_ms, self.now_ms, arrays, self.newcomers])
+        return msgspec.msgpack.encode([self.began_ms, self.now_ms, arrays, self.newcomers, self.suspicions])
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
-        layout = tuple[int, int, list[bytes], dict[str, Newcomer]]
-        began_ms, now_ms, arrays, newcomers = msgspec.msgpack.decode(packed, type=layout)
+        layout = tuple[int, int, list[bytes], dict[str, Newcomer], swaps.Suspicions]
+        began_ms, now_ms, arrays, newcomers, suspicions = msgspec.msgpack.decode(packed, type=layout)
         empty: list[NDArray[Any]] = [*Sums.zeros(0)]
         sums = (
             np.frombuffer(content, like.dtype).reshape(-1, *like.shape[1:])
             for content, like in zip(arrays, empty, strict=True)
         )
-        return cls(began_ms, now_ms, Sums(*sums), newcomers)
+        return cls(began_ms, now_ms, Sums(*sums), newcomers, suspicions)
 
 
 @njit()
