@@ -118,3 +118,38 @@ groups:
         annotations:
           summary: An edit to the site file or its register has a mistake, so the last good site still serves.
           action: Run `radiofix doctor`, which names the mistake. A process that restarts now will not start.
+
+      - alert: RadiofixReferenceTagsOff
+        expr: max by (job) (radiofix_reference_degraded) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Reference tags are located worse than the model promises.
+          action: Check that they have not been moved, and run `radiofix doctor`. Then adapt, or survey again.
+
+      - alert: RadiofixHistoryWaiting
+        expr: >-
+          count by (job) (count_over_time(radiofix_history_ready[1d]))
+          unless max by (job) (radiofix_history_ready) == 1
+          or max by (job) (radiofix_moves_refused) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing is added to the history. Moves wait in Kafka for six days, if they reach it.
+          action: Read the recorder's log, or the worker's. Free the disk, bring S3 back, or grant the moves topic.
+
+      - alert: RadiofixHistoryFallingBehind
+        expr: max by (job) (radiofix_history_lag > 10000 and deriv(radiofix_history_lag[15m]) > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The recorder does not keep up with the moves topic.
+          action: Give it a core of its own, or faster storage.
+
+      - alert: RadiofixErasingSlowly
+        expr: min by (job) (radiofix_history_unerased_files and radiofix_history_standby == 0) > 0
+        for: 12h
+        labels: {severity: warning}
+        annotations:
+          summary: A forgotten device's rows are hidden, but have not all been erased.
+          action: Give the recorder a core of its own, or faster storage.

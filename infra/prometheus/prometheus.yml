@@ -12,3 +12,5 @@ scrape_configs:
     dns_sd_configs: [{names: [api], type: A, port: 9411, refresh_interval: 10s}]
   - job_name: radiofix-ingest
     dns_sd_configs: [{names: [ingest], type: A, port: 8081, refresh_interval: 30s}]
+  - job_name: radiofix-recorder
+    dns_sd_configs: [{names: [recorder], type: A, port: 9510, refresh_interval: 30s}]

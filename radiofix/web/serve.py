@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 from aiohttp import web
@@ -75,7 +75,3 @@ async def open_api(settings: Settings, site: Watched[Site], options: ServeOption
         await mirror.load()
         await enter(supervised(mirror.follow(), site.follow(adopt)))
         yield url
-
-
-def serving(settings: Settings, site: Site, port: int) -> AbstractAsyncContextManager[str]:
-    return open_api(settings, Watched(None, lambda *_: site), ServeOptions(port=port))

@@ -36,6 +36,10 @@ HEALTHY = {
     "site_broken{}": "0x60",
     'zone_devices{floor="1",zone="ward"}': "9x60",
     PUMPS: "2x60",
+    "reference_degraded{}": "0x60",
+    "moves_refused{}": "0x60",
+    "history_ready{}": "1x60",
+    "history_lag{}": "20000-100x60",
     'registered_devices{type="pump",status="missing"}': "0x60",
     'registered_devices{type="pump",status="unheard"}': "5x60",
 }
@@ -58,6 +62,12 @@ CASES = [
     ("RadiofixNewAps", {'aps_ailing{problem="new"}': "3x60", 'ap_ailing{ap="b",problem="new"}': "1x60"}),
     ("RadiofixApiDisconnected", {"api_connected{}": "1x10 0x50"}),
     ("RadiofixSiteBroken", {"site_broken{}": "0x10 1x50"}),
+    ("RadiofixReferenceTagsOff", {"reference_degraded{}": "0x10 1x50"}),
+    ("RadiofixHistoryWaiting", {"history_ready{}": "1x10 0x50"}),
+    ("RadiofixHistoryWaiting", {"history_ready{}": "1x10 stale"}),
+    ("RadiofixHistoryWaiting", {"moves_refused{}": "1x60"}),
+    (None, {"history_ready{}": "stale"}),
+    ("RadiofixHistoryFallingBehind", {"history_lag{}": "0+1000x60"}),
     ("TooFewPumpsInWard", {PUMPS: "2x10 1x50"}),
     ("TooFewPumpsInWard", {PUMPS: "2x10 stale"}),
     ("WheelchairInCarPark", {f"zone_type_devices{CHAIRS}": "1x60"}),
@@ -66,11 +76,20 @@ CASES = [
     (None, {f"zone_entries_total{CHAIRS}": "1x30 2x30"}),
     ("DevicesSilentForADay", {'registered_devices{type="pump",status="missing"}': "0x40 1x20"}),
 ]
+SLOW_CASES = {
+    "DevicesNeverHeard": (24, {'registered_devices{type="pump",status="unheard"}': 5}),
+    "RadiofixErasingSlowly": (12, {"history_unerased_files": 3, "history_standby": 0}),
+}
 
 
 def promtool(*arguments):
     done = subprocess.run([require("promtool"), *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def run_rules(test, folder):
+    (folder / "test.yml").write_text(yaml.dump({"rule_files": list(map(str, FILES)), "tests": [test]}))
+    promtool("test", "rules", folder / "test.yml")
 
 
 @pytest.mark.parametrize(("alert", "changes"), CASES, ids=[str(alert) for alert, _ in CASES])
@@ -84,28 +103,23 @@ def test_only_the_right_alert_fires(alert, changes, tmp_path):
         "eval_time": "50m",
         "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
     }
-    test = {"interval": "1m", "input_series": series, "promql_expr_test": [firing]}
-    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": list(map(str, FILES)), "tests": [test]}))
-    promtool("test", "rules", tmp_path / "test.yml")
+    run_rules({"interval": "1m", "input_series": series, "promql_expr_test": [firing]}, tmp_path)
 
 
-def test_devices_that_were_never_heard_raise_an_alert_after_a_day(tmp_path):
-    series = {"series": 'radiofix_registered_devices{type="pump",status="unheard"}', "values": "5x400"}
+@pytest.mark.parametrize("alert", SLOW_CASES)
+def test_a_slow_alert_fires_in_its_time(alert, tmp_path):
+    hours, values = SLOW_CASES[alert]
+    series = [{"series": f"radiofix_{name}", "values": f"{value}x400"} for name, value in values.items()]
+    firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})'
     checks = [
-        {
-            "expr": 'count(ALERTS{alertname="DevicesNeverHeard",alertstate="firing"})',
-            "eval_time": at,
-            "exp_samples": found,
-        }
-        for at, found in (("23h", []), ("25h", [{"labels": "{}", "value": 1}]))
+        {"expr": firing, "eval_time": f"{hours - 1}h", "exp_samples": []},
+        {"expr": firing, "eval_time": f"{hours + 1}h", "exp_samples": [{"labels": "{}", "value": 1}]},
     ]
-    test = {"interval": "4m", "input_series": [series], "promql_expr_test": checks}
-    (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(FILES[1])], "tests": [test]}))
-    promtool("test", "rules", tmp_path / "test.yml")
+    run_rules({"interval": "4m", "input_series": series, "promql_expr_test": checks}, tmp_path)
 
 
 def test_every_rule_has_a_case_and_says_what_to_do():
-    assert {rule["alert"] for rule in RULES} == {alert for alert, _ in CASES if alert} | {"DevicesNeverHeard"}
+    assert {rule["alert"] for rule in RULES} == {alert for alert, _ in CASES if alert} | SLOW_CASES.keys()
     assert all(rule["annotations"]["action"] for rule in RULES)
 
 

@@ -1,8 +1,9 @@
-"""Real Prometheus scrapes a loaded worker and the API, and is asked every query of the dashboard."""
+"""Real Prometheus scrapes each service under load, and is asked every query of the dashboard."""
 
 import json
 import math
 import re
+import shutil
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -47,9 +48,13 @@ class Prometheus(Server):
         return bool(samples) and all(math.isfinite(float(sample["value"][1])) for sample in samples)
 
 
-def test_every_query_returns_data(cli, settings, knn_folder, small_site):
-    ports = {"worker": free_port(), "api": free_port()}
-    alerts = (INFRA / "prometheus/alerts.yml").read_text()
+def test_every_query_returns_data(cli, settings, knn_folder, small_site, tmp_path):
+    ports = {job: free_port() for job in ("worker", "api", "ingest", "recorder")}
+    alerts = "".join(file.read_text() for file in INFRA.glob("prometheus/*alerts.yml"))
+    typed = "".join(f'phone-{number} = {{ type = "pump" }}\n' for number in range(2, 40))
+    pinned = '[reference_tags]\nphone-200 = { floor = "1", x = 5, y = 5 }\n'
+    site = shutil.copytree(small_site.parent, tmp_path / "site") / "site.toml"
+    site.write_text(site.read_text().replace("[devices]\n", f"{pinned}[devices]\n{typed}"))
     # An ailing AP's series exists only while one ails.
     waiting = [*QUERIES, *set(re.findall(r"radiofix_\w+", alerts)) - {"radiofix_ap_ailing"}]
 
@@ -58,12 +63,13 @@ def test_every_query_returns_data(cli, settings, knn_folder, small_site):
         return not waiting
 
     with skip_if_unavailable(), Prometheus(ports) as prometheus:
-        cli.start(
-            "worker", knn_folder, "--site", small_site, "--metrics-port", ports["worker"], settings=settings
-        )
-        cli.start(
-            "serve", "--site", small_site, "--port", 0, "--metrics-port", ports["api"], settings=settings
-        )
+        for command in (
+            ("worker", knn_folder, "--site", site, "--metrics-port", ports["worker"]),
+            ("serve", "--site", site, "--port", 0, "--metrics-port", ports["api"]),
+            ("ingest", "--port", ports["ingest"]),
+            ("record", "--history", "past", "--commit-seconds", 1, "--metrics-port", ports["recorder"]),
+        ):
+            cli.start(*command, settings=settings)
         cli.start("simulate", "--phones", 200, "--seconds", 150, settings=settings)
         wait_until(all_answered, lambda: f"data from {waiting}")
 
