@@ -4,6 +4,7 @@ import os
 import platform
 import secrets
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +18,7 @@ import msgspec
 import numpy as np
 import psutil
 import redis
+import shapely
 import uvloop
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
@@ -74,11 +76,17 @@ class Site:
         )
         return cls(name, *renamed, folder)
 
-    def model(self, kind: str) -> Path:
-        """Trained once, or taken from the folder that RADIOFIX_BENCH_MODELS names."""
-        folder = Path(os.environ.get("RADIOFIX_BENCH_MODELS", self.folder), f"{self.name}-{kind}")
+    def model(self, kind: str, checkout: Path = ROOT) -> Path:
+        """Trained once by that checkout, or taken from the folder that RADIOFIX_BENCH_MODELS names."""
+        name = f"{self.name}-{kind}" + ("" if checkout == ROOT else f"-{checkout.name}")
+        folder, survey = (
+            Path(os.environ.get("RADIOFIX_BENCH_MODELS", self.folder), name),
+            self.folder / "survey.parquet",
+        )
         if not folder.exists():
-            radiofix.train(long_table(self.survey), folder, model=kind)
+            long_table(self.survey).write_parquet(survey)
+            command = [sys.executable, "-m", "radiofix", "train", survey, "--model", kind, "--out", folder]
+            subprocess.run(command, cwd=checkout, check=True, stdout=subprocess.DEVNULL)
         return folder
 
     @cached_property
@@ -95,13 +103,21 @@ class Site:
         rssi = self.readings[(device * 7919 + turn) % len(self.readings)]
         return b'{"device":"%s","time":%d,"rssi":%s}' % (device_id(device), time_ms, rssi)
 
-    def zones(self, count: int) -> Path:
-        """A site file whose zones tile the surveyed area."""
-        lines = ["version = 1"]
+    def zones(self, count: int, registered: int = 0, *, walls: bool = False) -> Path:
+        """A site file whose zones tile the surveyed area. It registers the first devices."""
+        lines = ["version = 1", 'devices_file = "devices.csv"' if registered else ""]
+        register = (f"{device_id(n).decode()},Asset {n},type-{n % 20}" for n in range(registered))
+        (self.folder / "devices.csv").write_text("\n".join(["id,name,type", *register]))
         side = round((count / len(self.survey.floors)) ** 0.5)
         for number, label in enumerate(self.survey.floors):
             xy = self.survey.xy[self.survey.floor == number]
             xs, ys = np.linspace(xy.min(axis=0) - 1, xy.max(axis=0) + 1, side + 1).T.tolist()
+            if walls:
+                ground = shapely.union_all(
+                    shapely.buffer(shapely.points(np.unique(xy.round(), axis=0)), 2.5, 2)
+                )
+                (self.folder / f"walkable-{number}.geojson").write_text(shapely.to_geojson(ground))
+                lines += f'[floors."{label}"]', f'walkable_file = "walkable-{number}.geojson"'
             lines.append(f'[floors."{label}".zones]')
             for i, j in np.ndindex(side, side):
                 corners = [[xs[i + a], ys[j + b]] for a, b in ((0, 0), (1, 0), (1, 1), (0, 1))]
@@ -144,8 +160,8 @@ class Pipeline:
         self.producer = Producer({"bootstrap.servers": kafka, "message.timeout.ms": 0, **options})
         self.producer.list_topics(self.settings.scans_topic, _PATIENCE_S)
 
-    def start(self, module: str, *arguments: object) -> ChildProcess:
-        env = os.environ | ONE_THREAD | self.settings.environment() | {"PYTHONPATH": str(ROOT)}
+    def start(self, module: str, *arguments: object, checkout: Path = ROOT) -> ChildProcess:
+        env = os.environ | ONE_THREAD | self.settings.environment() | {"PYTHONPATH": str(checkout)}
         folder = self._cleanup.enter_context(scratch_folder())
         self.children.append(
             ChildProcess([sys.executable, "-m", module, *map(str, arguments)], folder, "log", env)

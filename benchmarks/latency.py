@@ -1,6 +1,6 @@
 """From the producer's clock to Redis, in steady traffic, and the cost of an idle worker.
 
-    python -m benchmarks.latency [--seconds N] [--model KIND]
+    python -m benchmarks.latency [--seconds N] [--model KIND] [--checkout FOLDER]
 
 The producer is librdkafka with its default linger of 5 ms. A fix's delay is Redis's own time of its entry
 in the feed, less the time in its scan, so it includes the producer, the broker, the worker and Redis.
@@ -9,11 +9,21 @@ in the feed, less the time in its scan, so it includes the producer, the broker,
 import re
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 import numpy as np
 
-from benchmarks.harness import Pipeline, Site, broker, pipeline, print_table, rounds_to_fill, scratch_folder
+from benchmarks.harness import (
+    ROOT,
+    Pipeline,
+    Site,
+    broker,
+    pipeline,
+    print_table,
+    rounds_to_fill,
+    scratch_folder,
+)
 from radiofix.models.kinds import DEFAULT_KIND
 
 # Scans a second, and devices.
@@ -43,10 +53,10 @@ def delays_ms(under_test: Pipeline, traffic: Iterator[int]) -> tuple[np.ndarray,
     return np.array(delays), sent
 
 
-def rows(kafka: str, site: Site, kind: str, seconds: float) -> Iterator[list[object]]:
-    model = site.model(kind)
+def rows(kafka: str, site: Site, kind: str, seconds: float, checkout: Path) -> Iterator[list[object]]:
+    model = site.model(kind, checkout)
     with pipeline(kafka) as under_test:
-        under_test.start("radiofix", "worker", model)
+        under_test.start("radiofix", "worker", model, checkout=checkout)
 
         def shares_of_a_core(since: np.ndarray, began_s: float) -> list[str]:
             return [f"{share:.1%}" for share in (under_test.cpu_s() - since) / (time.monotonic() - began_s)]
@@ -70,7 +80,10 @@ def rows(kafka: str, site: Site, kind: str, seconds: float) -> Iterator[list[obj
 @click.command(help=__doc__)
 @click.option("--seconds", default=20.0, help="Of each load.")
 @click.option("--model", "kind", default=DEFAULT_KIND)
-def main(seconds: float, kind: str) -> None:
+@click.option(
+    "--checkout", type=click.Path(exists=True, path_type=Path), default=ROOT, help="Whose worker to run."
+)
+def main(seconds: float, kind: str, checkout: Path) -> None:
     with scratch_folder() as folder, broker() as kafka:
         site = Site.shared("library", folder)
         header = [
@@ -83,7 +96,9 @@ def main(seconds: float, kind: str) -> None:
             "Redis's CPU",
         ]
         print_table(
-            f"Scan to Redis, {kind} model, {site.name} scans", header, rows(kafka, site, kind, seconds)
+            f"Scan to Redis, {kind} model, {site.name} scans",
+            header,
+            rows(kafka, site, kind, seconds, checkout.resolve()),
         )
 
 
