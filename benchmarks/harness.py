@@ -86,7 +86,7 @@ class Site:
         if not folder.exists():
             long_table(self.survey).write_parquet(survey)
             command = [sys.executable, "-m", "radiofix", "train", survey, "--model", kind, "--out", folder]
-            subprocess.run(command, cwd=checkout, check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(command, cwd=checkout, check=True, capture_output=True)
         return folder
 
     @cached_property
@@ -162,16 +162,17 @@ class Pipeline:
 
     def start(self, module: str, *arguments: object, checkout: Path = ROOT) -> ChildProcess:
         env = os.environ | ONE_THREAD | self.settings.environment() | {"PYTHONPATH": str(checkout)}
+        env["RADIOFIX_METRICS_PORT"] = "0"
         folder = self._cleanup.enter_context(scratch_folder())
         self.children.append(
             ChildProcess([sys.executable, "-m", module, *map(str, arguments)], folder, "log", env)
         )
         return self.children[-1]
 
-    def send(self, device: int, message: bytes) -> None:
-        self.producer.produce(
-            self.settings.scans_topic, message, device_id(device), partition=device % PARTITIONS
-        )
+    def send(self, device: int, message: bytes, stamp_ms: int = 0) -> None:
+        """With no `stamp_ms`, the record has the present time."""
+        where = {"partition": device % PARTITIONS, "timestamp": stamp_ms}
+        self.producer.produce(self.settings.scans_topic, message, device_id(device), **where)
 
     def round(self, site: Site, devices: range, turn: int, time_ms: int) -> None:
         """One scan from each device. Returns when the last of each partition has its fix in Redis."""

@@ -2,9 +2,12 @@
 
     python -m benchmarks.soak [--minutes N] [--seed N]
 
-A third worker, in a group of its own with a Redis of its own, reads the same topic afterwards, undisturbed.
-Devices fall silent one after another all through the run, so that the final fixes of some were made in the
-middle of every fault. Each of those must equal the undisturbed one, and so must the set of zone events.
+Meanwhile other producers' clocks are slow, fast or jumping, unreadable batches come, and clients of `serve`
+and `ingest` stall. On Linux each service runs under a cap on its memory.
+
+A third worker then reads a clean copy of the good traffic, undisturbed, with a Redis of its own. Devices
+fall silent one after another all through the run, so that the final fixes of some were made in the middle
+of every fault. Each of those must equal the undisturbed one, and so must the set of their zone events.
 """
 
 import random
@@ -12,8 +15,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from contextlib import closing
-from dataclasses import replace
+from contextlib import ExitStack, closing
 from threading import Event, Thread
 
 import click
@@ -21,10 +23,11 @@ import msgspec
 import numpy as np
 import psutil
 
-from benchmarks.harness import Pipeline, Site, pipeline, print_table, scratch_folder
-from infra.services import Kafka, Redis
+from benchmarks.harness import Pipeline, Site, device_id, pipeline, print_table, scratch_folder
+from benchmarks.nuisances import FIRST_ODD, send_unreadable, send_with_wrong_clocks, stall_clients
+from infra.services import Kafka, Redis, free_port
 from radiofix.embedded.children import ChildProcess
-from radiofix.models.kinds import DEFAULT_KIND
+from radiofix.kafka.topics import PARTITIONS
 from radiofix.service.clock import now_ms
 from tests.support import read_topic
 
@@ -32,6 +35,14 @@ ACTIVE = 2000  # devices, each with a scan a second
 RETIRED_A_SECOND = 10
 QUIET_S = (5, 20)  # between two faults
 OUTAGE_S = (1, 12)
+CAP_MB = 1000  # on what a process has allocated, touched or not
+
+
+def start_capped(under_test: Pipeline, *arguments: object) -> ChildProcess:
+    child = under_test.start("radiofix", *arguments)
+    if psutil.LINUX:
+        psutil.Process(child.process.pid).rlimit(psutil.RLIMIT_DATA, (CAP_MB << 20, CAP_MB << 20))
+    return child
 
 
 class Fleet:
@@ -53,7 +64,7 @@ class Fleet:
         self.elder, self._victim = self._start(), self._start()
 
     def _start(self) -> ChildProcess:
-        return self._under_test.start("radiofix", *self._arguments)
+        return start_capped(self._under_test, *self._arguments)
 
     def _end(self, worker: ChildProcess, how: signal.Signals) -> None:
         if worker.has_ended():
@@ -98,28 +109,34 @@ class Fleet:
         self._kafka.start()
 
 
-def send_traffic(under_test: Pipeline, site: Site, stop: Event, last_ms: dict[int, int]) -> None:
+def send_traffic(
+    under_test: Pipeline, calm: Pipeline, site: Site, stop: Event, last_ms: dict[int, int], silence_s: int
+) -> None:
     """Each second, one scan from each active device. The oldest devices retire and new ones come."""
     site.scan(0, 0, 0)  # the first takes a while
     start_s, second = time.monotonic(), 0
     while not stop.wait(start_s + second - time.monotonic()):
         time_ms, first = now_ms(), second * RETIRED_A_SECOND
         for device in range(first, first + ACTIVE):
-            under_test.send(device, site.scan(device, second, time_ms))
+            for run in (under_test, calm):
+                run.send(device, site.scan(device, second, time_ms))
             last_ms[device] = time_ms
-        under_test.producer.poll(0)
+        send_with_wrong_clocks(under_test, site, second, 2000 * silence_s)
         second += 1
-    under_test.producer.flush()
+        for run in (under_test, calm):
+            run.producer.poll(0)
+    for run in (under_test, calm):
+        run.producer.flush()
 
 
-def outcome(run: Pipeline, last_ms: dict[int, int]) -> tuple[list[dict], list[str]]:
-    """Every device's final fix, once it is there, and the id of every event."""
+def outcome(run: Pipeline, last_ms: dict[int, int]) -> tuple[list[dict], list[dict]]:
+    """Every device's final fix, once it is there, and every event."""
     run.wait_until(lambda: [fix and fix["time"] for fix in run.fixes(last_ms)] == list(last_ms.values()))
     for worker in run.children:
         worker.process.terminate()
         worker.process.wait()
     events = read_topic(run.settings, run.settings.events_topic)
-    return run.fixes(last_ms), [msgspec.json.decode(event.value())["id"] for event in events]
+    return run.fixes(last_ms), [msgspec.json.decode(event.value()) for event in events]
 
 
 def is_same(fix: dict, other: dict) -> bool:
@@ -130,53 +147,72 @@ def is_same(fix: dict, other: dict) -> bool:
 @click.command(help=__doc__)
 @click.option("--minutes", default=10.0)
 @click.option("--seed", default=0)
-def main(minutes: float, seed: int) -> None:
-    rng, faults, memory_mb = random.Random(seed), Counter[str](), []
+@click.option("--model", "kind", default="radio-map")
+def main(minutes: float, seed: int, kind: str) -> None:
+    rng, faults, memory_mb, unreadable = random.Random(seed), Counter[str](), [], 0
     last_ms: dict[int, int] = {}
+    silence_s, ports = round(120 * minutes) + 1200, (free_port(), free_port())
     with (
         scratch_folder() as folder,
         Kafka() as kafka,
         Redis("--appendonly", "yes") as redis,
         closing(Pipeline(kafka.address, redis.url)) as disturbed,
+        pipeline(kafka.address) as calm,
     ):
         site = Site.shared("library", folder)
-        arguments = ["worker", site.model(DEFAULT_KIND), "--site", site.zones(18), "--silence", 86_400]
+        arguments = ["worker", site.model(kind), "--site", site.zones(18), "--silence", silence_s]
         fleet, stop = Fleet(disturbed, arguments, kafka, redis), Event()
+        serve = start_capped(disturbed, "serve", "--port", ports[0])
+        ingest = start_capped(disturbed, "ingest", "--port", ports[1])
         disturbed.wait_until(lambda: "Ready" in fleet.elder.output())
-        traffic = Thread(target=send_traffic, args=(disturbed, site, stop, last_ms), daemon=True)
+        traffic = Thread(
+            target=send_traffic, args=(disturbed, calm, site, stop, last_ms, silence_s), daemon=True
+        )
         traffic.start()
         deadline, deck = time.monotonic() + 60 * minutes, []
         while time.monotonic() < deadline:
-            time.sleep(rng.uniform(*QUIET_S))
-            memory_mb.append(psutil.Process(fleet.elder.process.pid).memory_info().rss / 1e6)
-            deck = deck or rng.sample(Fleet.FAULTS, len(Fleet.FAULTS))
-            faults[fault := deck.pop()] += 1
-            click.echo(f"{time.strftime('%X')} {fault}, at {memory_mb[-1]:.0f} MB", err=True)
-            getattr(fleet, fault)(rng.uniform(*OUTAGE_S))
+            with ExitStack() as sockets:
+                stall_clients(sockets, *ports)
+                time.sleep(rng.uniform(*QUIET_S))
+                unreadable += send_unreadable(disturbed, rng.randrange(PARTITIONS))
+                watched = (psutil.Process(child.process.pid) for child in (fleet.elder, serve, ingest))
+                memory_mb.append([process.memory_info().rss / 1e6 for process in watched])
+                deck = deck or rng.sample(Fleet.FAULTS, len(Fleet.FAULTS))
+                faults[fault := deck.pop()] += 1
+                click.echo(f"{time.strftime('%X')} {fault}, at {np.round(memory_mb[-1])} MB", err=True)
+                getattr(fleet, fault)(rng.uniform(*OUTAGE_S))
         stop.set()
         traffic.join()
-        fixes, events = outcome(disturbed, last_ms)
+        fixes, all_events = outcome(disturbed, last_ms)
+        rejects = map(
+            msgspec.json.decode,
+            (r.value() for r in read_topic(disturbed.settings, disturbed.settings.rejects_topic)),
+        )
+        rejected = {(reject["partition"], reject["offset"]) for reject in rejects}
+        calm.start("radiofix", *arguments)
+        true_fixes, true_events = outcome(calm, last_ms)
 
-        with pipeline(kafka.address) as calm:
-            calm.settings = replace(calm.settings, scans_topic=disturbed.settings.scans_topic)
-            calm.start("radiofix", *arguments)
-            true_fixes, true_events = outcome(calm, last_ms)
-
+    events = [event["id"] for event in all_events if event["device"].encode() < device_id(FIRST_ODD)]
+    true_ids = {event["id"] for event in true_events}
     wrong = sum(not is_same(*pair) for pair in zip(fixes, true_fixes, strict=True))
-    lost, invented = set(true_events) - set(events), set(events) - set(true_events)
+    missing, invented = true_ids - set(events), set(events) - true_ids
+    lost = {event["device"] for event in all_events if event["type"] == "lost"}
+    quarters = [part.max(axis=0) for part in np.array_split(memory_mb, min(4, len(memory_mb)))]
     rows = [
         ["Faults", ", ".join(f"{name.replace('_', ' ')} ×{count}" for name, count in sorted(faults.items()))],
         ["Final fixes that differ", f"{wrong} of {len(fixes):,}"],
-        ["Events lost", f"{len(lost)} of {len(true_events):,}"],
+        ["Events missing", f"{len(missing)} of {len(true_events):,}"],
         ["Events invented", len(invented)],
         ["Events sent twice", f"{len(events) - len(set(events)):,}"],
-        [
-            "One worker's memory in each quarter, MB",
-            ", ".join(f"{part.max():.0f}" for part in np.array_split(memory_mb, min(4, len(memory_mb)))),
-        ],
+        ["Devices `lost`, those with wrong clocks included", len(lost)],
+        ["Rejects", f"{len(rejected)}, for {unreadable} unreadable batches"],
+        *(
+            [f"Memory of {name} in each quarter, MB", ", ".join(f"{each[column]:.0f}" for each in quarters)]
+            for column, name in enumerate(("one worker", "`serve`", "`ingest`"))
+        ),
     ]
     print_table(f"{minutes:g} minutes at {ACTIVE:,} scans a second, seed {seed}", ["", "Result"], rows)
-    sys.exit(bool(wrong or lost or invented))
+    sys.exit(bool(wrong or missing or invented or lost or len(rejected) != unreadable))
 
 
 if __name__ == "__main__":

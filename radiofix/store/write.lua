@@ -4,25 +4,30 @@
 -- ARGV: the plan as JSON; each fix; then for each partition the devices and snapshots
 --       to keep, in pairs, and the devices to delete.
 
+local call, KEYS, ARGV = redis.call, KEYS, ARGV -- locals are faster
 local progress, states, forgotten, feed, feed_seq, last_seen = unpack(KEYS, 1, 6)
 local plan = cjson.decode(ARGV[1])
 local AT_ONCE = 4000 -- unpack gives at most 8,000 values
 
 local function call_on(command, key, first, count)
     for from = first, first + count - 1, AT_ONCE do
-        redis.call(command, key, unpack(ARGV, from, math.min(from + AT_ONCE, first + count) - 1))
+        call(command, key, unpack(ARGV, from, math.min(from + AT_ONCE, first + count) - 1))
     end
 end
 
 local function is_newer(stored_fix, time_ms)
-    return stored_fix and tonumber(string.match(stored_fix, ',"time":(%d+)') or 0) > time_ms
+    if not stored_fix then
+        return false
+    end
+    local at = string.find(stored_fix, ',"time":', 1, true) -- many times faster than a pattern's search
+    return at and tonumber(string.match(stored_fix, '^%d+', at + 8)) > time_ms
 end
 
 -- A version counts a partition's writes. A higher one here means that another worker has written since
 -- this one last looked. A lower one means that Redis has lost data, which the worker still has.
 local behind = {}
 for _, part in ipairs(plan.partitions) do
-    local stored = redis.call('HGET', progress, part.number) or '[0]'
+    local stored = call('HGET', progress, part.number) or '[0]'
     if part.changed and part.progress == stored then
         return { 'repeated' }
     end
@@ -32,62 +37,71 @@ for _, part in ipairs(plan.partitions) do
     end
     part.behind = version < part.version
 end
-if redis.call('ZCOUNT', forgotten, '(' .. plan.forgotten_ms, '+inf') > 0 then
+if call('ZCOUNT', forgotten, '(' .. plan.forgotten_ms, '+inf') > 0 then
     return { 'forgotten' }
 end
 
 -- Scripts are not rolled back, but a full Redis refuses only a script's first write, and only if that
 -- could take memory. So such a write comes first, and progress comes last.
-redis.call('INCRBY', feed_seq, 0)
+call('INCRBY', feed_seq, 0)
 
-local positions, times_ms = 6 + #plan.partitions, plan.times_ms
+local positions, times_ms, ttls_ms = 6 + #plan.partitions, plan.times_ms, plan.fix_ttls_ms
 local written, overtaken = {}, 0 -- the former by lifetime
+local follows = {} -- whether a fix replaced its device's last, and so is also newer than its last-seen fix
 for from = 1, #times_ms, AT_ONCE do
     local to = math.min(from + AT_ONCE - 1, #times_ms)
-    local stored = redis.call('MGET', unpack(KEYS, positions + from, positions + to))
+    local stored = call('MGET', unpack(KEYS, positions + from, positions + to))
     for fix = from, to do
-        if is_newer(stored[fix - from + 1], times_ms[fix]) then
-            overtaken = overtaken + 1
+        local before = stored[fix - from + 1]
+        if is_newer(before, times_ms[fix]) then
+            overtaken, follows[fix] = overtaken + 1, false
         else
-            local ttl_ms = plan.fix_ttls_ms[fix] or plan.fix_ttl_ms
-            redis.call('SET', KEYS[positions + fix], ARGV[1 + fix], 'PX', ttl_ms)
-            written[ttl_ms] = written[ttl_ms] or {}
-            table.insert(written[ttl_ms], ARGV[1 + fix])
+            local ttl_ms = ttls_ms[fix] or plan.fix_ttl_ms
+            local same_ttl = written[ttl_ms] or {}
+            call('SET', KEYS[positions + fix], ARGV[1 + fix], 'PX', ttl_ms)
+            written[ttl_ms], same_ttl[#same_ttl + 1], follows[fix] = same_ttl, ARGV[1 + fix], before
         end
     end
 end
-for pair = 1, #plan.last_seen, 2 do
-    local fix, seen_ms = plan.last_seen[pair], plan.last_seen[pair + 1]
+local seen = {}
+for index, fix in ipairs(plan.registered) do
     local device = string.sub(KEYS[positions + fix], plan.prefix_bytes + 1)
-    if not is_newer(redis.call('HGET', last_seen, device), seen_ms) then
-        redis.call('HSET', last_seen, device, ARGV[1 + fix])
+    if
+        follows[fix]
+        or not is_newer(call('HGET', last_seen, device), plan.slow_arrivals_ms[tostring(fix)] or times_ms[fix])
+    then
+        seen[#seen + 1], seen[#seen + 2] = device, ARGV[1 + fix]
+    end
+    if #seen == AT_ONCE or (index == #plan.registered and #seen > 0) then
+        call('HSET', last_seen, unpack(seen))
+        seen = {}
     end
 end
 for ttl_ms, fixes in pairs(written) do
-    local oldest_ms = string.format('%d', redis.call('TIME')[1] * 1000 - plan.feed_span_ms)
-    local seq, lines = redis.call('INCR', feed_seq), table.concat(fixes, '\n')
-    redis.call('XADD', feed, 'MINID', oldest_ms, '*', 'seq', seq, 'fixes', lines, 'ttl_ms', ttl_ms)
-    redis.call('PEXPIRE', feed, plan.feed_ttl_ms)
+    local oldest_ms = string.format('%d', call('TIME')[1] * 1000 - plan.feed_span_ms)
+    local seq, lines = call('INCR', feed_seq), table.concat(fixes, '\n')
+    call('XADD', feed, 'MINID', oldest_ms, '*', 'seq', seq, 'fixes', lines, 'ttl_ms', ttl_ms)
+    call('PEXPIRE', feed, plan.feed_ttl_ms)
 end
 
 local argument = 2 + #times_ms
 for index, part in ipairs(plan.partitions) do
     local state = KEYS[6 + index]
     if part.behind then
-        redis.call('DEL', state)
+        call('DEL', state)
         behind[#behind + 1] = part.number
     end
     call_on('HSET', state, argument, 2 * part.kept)
     call_on('HDEL', state, argument + 2 * part.kept, part.deleted)
     argument = argument + 2 * part.kept + part.deleted
-    redis.call('PEXPIRE', state, plan.state_ttl_ms)
-    redis.call('SADD', states, state)
+    call('PEXPIRE', state, plan.state_ttl_ms)
+    call('SADD', states, state)
 end
-redis.call('PEXPIRE', states, plan.state_ttl_ms)
+call('PEXPIRE', states, plan.state_ttl_ms)
 for _, part in ipairs(plan.partitions) do
     if part.changed or part.behind then
-        redis.call('HSET', progress, part.number, part.progress)
+        call('HSET', progress, part.number, part.progress)
     end
 end
-redis.call('PEXPIRE', progress, plan.state_ttl_ms)
+call('PEXPIRE', progress, plan.state_ttl_ms)
 return { 'stored', overtaken, unpack(behind) }

@@ -109,11 +109,13 @@ class Writer:
     async def write(
         self, writes: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
     ) -> WriteResult:
+        registered = self.registered
         plan = self._fixed_plan | {
             "forgotten_ms": str(forgotten_ms),
             "times_ms": fixes.times_ms,
             "fix_ttls_ms": self._shortened_ttls_ms(fixes.ages_ms),
-            "last_seen": self._last_seen(fixes),
+            "registered": [n for n, device in enumerate(fixes.devices, 1) if device in registered],
+            "slow_arrivals_ms": _slow_arrivals_ms(fixes) if registered else {},
             "partitions": [
                 {
                     "number": number,
@@ -138,19 +140,6 @@ class Writer:
         verdict, *counts = await self._retry(lambda: self._run(packed))
         overtaken, *emptied = counts or [0]
         return WriteResult(verdict.decode(), overtaken, emptied)
-
-    def _last_seen(self, fixes: NewestFixes) -> list[int]:
-        """For each fix of a registered device: its number, then when it was seen.
-
-        That is its time, or its arrival if its clock is slow: else a reset clock would freeze the place.
-        """
-        pairs: list[int] = []
-        at_ms = now_ms()
-        for row, device in enumerate(fixes.devices):
-            if device in self.registered:
-                time_ms, arrival_ms = fixes.times_ms[row], at_ms - fixes.ages_ms[row] if fixes.ages_ms else 0
-                pairs += row + 1, arrival_ms if arrival_ms - time_ms > _SLOW_CLOCK_MS else time_ms
-        return pairs
 
     def _shortened_ttls_ms(self, ages_ms: Sequence[int]) -> list[str]:
         """A backlog must not keep devices on the map that left long ago. Empty if no scan is old."""
@@ -178,6 +167,12 @@ class Writer:
             raise
         finally:
             await pool.release(connection)
+
+
+def _slow_arrivals_ms(fixes: NewestFixes) -> dict[str, int]:
+    """Of fixes from slow clocks, by number. By their own times, they would never replace a last-seen fix."""
+    at_ms, pairs = now_ms(), enumerate(zip(fixes.times_ms, fixes.ages_ms, strict=False), 1)
+    return {str(n): at_ms - age for n, (time_ms, age) in pairs if time_ms + age < at_ms - _SLOW_CLOCK_MS}
 
 
 def _pack(command: list[bytes]) -> bytes:
