@@ -14,8 +14,6 @@ from radiofix.kafka.records import IN_TRANSIT_MS
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import Scans
-from radiofix.signals.survey import DEFAULT_FLOOR, Survey
-from radiofix.signals.windows import natural_window
 from radiofix.signals.wire import Decoded, ReportDecoder, ScanDecoder
 
 _NOTABLE_SHARE = 0.05
@@ -168,15 +166,3 @@ def _model_findings(scans: Scans, model: Model) -> Iterator[Finding]:
             "Survey where those devices are or, if they are another kind of device, give "
             "them their own topic.",
         )
-    if known:
-        nowhere = Survey(usable, np.zeros((len(scans), 2)), np.zeros(len(scans), np.int32), (DEFAULT_FLOOR,))
-        needed_ms = natural_window(nowhere).span_ms
-        if needed_ms > max(1.5 * model.window.span_ms, 2_000):
-            yield Finding(
-                "warning",
-                "window",
-                f"A round of a device's readings takes {needed_ms / 1000:g} s, but the model's window "
-                f"spans {model.window.span_ms / 1000:g} s, so each fix rests on a few receivers.",
-                "Take the survey from this traffic with `radiofix survey`, or train with "
-                f"`--window-seconds {needed_ms / 1000:g}`.",
-            )

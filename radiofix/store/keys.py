@@ -65,6 +65,10 @@ class Keys:
         """Hash, partition to how far its `state` has got in the topic."""
         return f"{self.prefix}:progress:{group}:{topic}"
 
+    def fence(self, group: str) -> str:
+        """String: set by a write to a partition with no `state`, for others' transactions to notice."""
+        return f"{self.prefix}:fence:{group}"
+
     def source(self, group: str) -> str:
         """String: the topic that the group's `state` comes from."""
         return f"{self.prefix}:source:{group}"

@@ -1,11 +1,12 @@
 -- Stores one batch: fixes, the feed, snapshots and each partition's progress. All of it, or none.
+-- With `plan.fixes_only`, the caller stores the last two afterwards, in a transaction.
 --
--- KEYS: the six below, then each partition's state, then each fix's position.
+-- KEYS: the seven below, then each partition's state, then each fix's position.
 -- ARGV: the plan as JSON; each fix; then for each partition the devices and snapshots
 --       to keep, in pairs, and the devices to delete.
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV -- locals are faster
-local progress, states, forgotten, feed, feed_seq, last_seen = unpack(KEYS, 1, 6)
+local progress, states, forgotten, feed, feed_seq, last_seen, fence = unpack(KEYS, 1, 7)
 local plan = cjson.decode(ARGV[1])
 local AT_ONCE = 4000 -- unpack gives at most 8,000 values
 
@@ -36,6 +37,7 @@ for _, part in ipairs(plan.partitions) do
         return { 'stale' }
     end
     part.behind = version < part.version
+    behind[#behind + 1] = part.behind and part.number or nil
 end
 if call('ZCOUNT', forgotten, '(' .. plan.forgotten_ms, '+inf') > 0 then
     return { 'forgotten' }
@@ -45,7 +47,7 @@ end
 -- could take memory. So such a write comes first, and progress comes last.
 call('INCRBY', feed_seq, 0)
 
-local positions, times_ms, ttls_ms = 6 + #plan.partitions, plan.times_ms, plan.fix_ttls_ms
+local positions, times_ms, ttls_ms = 7 + #plan.partitions, plan.times_ms, plan.fix_ttls_ms
 local written, overtaken = {}, 0 -- the former by lifetime
 local follows = {} -- whether a fix replaced its device's last, and so is also newer than its last-seen fix
 for from = 1, #times_ms, AT_ONCE do
@@ -84,24 +86,32 @@ for ttl_ms, fixes in pairs(written) do
     call('PEXPIRE', feed, plan.feed_ttl_ms)
 end
 
-local argument = 2 + #times_ms
+if #plan.partitions > 0 then
+    call('SADD', states, unpack(KEYS, 8, positions))
+    call('PEXPIRE', states, plan.state_ttl_ms)
+end
+if plan.fixes_only then
+    return { 'stored', overtaken, unpack(behind) }
+end
+
+local argument, reached = 2 + #times_ms, {}
 for index, part in ipairs(plan.partitions) do
-    local state = KEYS[6 + index]
+    local state = KEYS[7 + index]
     if part.behind then
         call('DEL', state)
-        behind[#behind + 1] = part.number
     end
     call_on('HSET', state, argument, 2 * part.kept)
     call_on('HDEL', state, argument + 2 * part.kept, part.deleted)
     argument = argument + 2 * part.kept + part.deleted
-    call('PEXPIRE', state, plan.state_ttl_ms)
-    call('SADD', states, state)
-end
-call('PEXPIRE', states, plan.state_ttl_ms)
-for _, part in ipairs(plan.partitions) do
-    if part.changed or part.behind then
-        call('HSET', progress, part.number, part.progress)
+    if call('PEXPIRE', state, plan.state_ttl_ms) == 0 and part.changed then
+        call('SET', fence, '', 'PX', plan.state_ttl_ms)
     end
+    if part.changed or part.behind then
+        reached[#reached + 1], reached[#reached + 2] = part.number, part.progress
+    end
+end
+if #reached > 0 then
+    call('HSET', progress, unpack(reached))
 end
 call('PEXPIRE', progress, plan.state_ttl_ms)
 return { 'stored', overtaken, unpack(behind) }

@@ -1,4 +1,9 @@
-"""A group's state in Redis: reading it, and the one call that stores a batch (`write.lua`)."""
+"""A group's state in Redis: reading it, and storing a batch.
+
+A small batch is one call of `write.lua`. But Lua hashes and copies every argument, which for snapshots would
+be half of Redis's work. So of a large batch the script stores only the fixes, and a transaction the state.
+That fails if any of the state, or the list of the forgotten, has changed since the script checked them.
+"""
 
 import hashlib
 from collections.abc import AsyncIterator, Collection, Container, Iterable, Mapping, Sequence
@@ -23,6 +28,7 @@ _LEAST_FIX_TTL_MS = 60_000  # a worker that lags far behind still gives fixes th
 _AGE_STEP_MS = 10_000  # each lifetime takes an entry in the feed, so there are few
 _SLOW_CLOCK_MS = 30_000
 _PAGE = 2_000
+_LARGE_BATCH = 200  # snapshots
 
 
 class Checkpoint(msgspec.Struct, array_like=True, frozen=True):
@@ -44,6 +50,14 @@ class PartitionWrite:
     kept: list[str] = field(default_factory=list)
     snapshots: list[bytes] = field(default_factory=list)  # of those kept
     deleted: list[str] = field(default_factory=list)
+
+    @property
+    def progress(self) -> bytes:
+        return msgspec.json.encode(self.after or self.before)
+
+    @property
+    def pairs(self) -> list[bytes]:
+        return _interleave(map(str.encode, self.kept), self.snapshots)
 
 
 class NewestFixes(NamedTuple):
@@ -75,6 +89,7 @@ class Writer:
         keys = self._keys = Keys(settings.redis_prefix)
         self._state = partial(keys.state, settings.group)
         self._progress = keys.progress(settings.group, settings.scans_topic)
+        self._fence, self._state_ttl_ms = keys.fence(settings.group), max(STATE_TTL_MS, 2 * fix_ttl_ms)
         self._fixed_keys = (
             self._progress,
             keys.states,
@@ -82,12 +97,13 @@ class Writer:
             keys.feed,
             keys.feed_seq,
             keys.last_seen,
+            self._fence,
         )
         self._fixed_plan = {
             "fix_ttl_ms": str(fix_ttl_ms),
             "feed_span_ms": FEED_SPAN_MS,
             "feed_ttl_ms": str(FEED_TTL_MS),
-            "state_ttl_ms": str(max(STATE_TTL_MS, 2 * fix_ttl_ms)),
+            "state_ttl_ms": str(self._state_ttl_ms),
             "prefix_bytes": len(keys.position("").encode()),
         }
 
@@ -109,8 +125,9 @@ class Writer:
     async def write(
         self, writes: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
     ) -> WriteResult:
-        registered = self.registered
+        registered, large = self.registered, sum(len(write.kept) for write in writes.values()) >= _LARGE_BATCH
         plan = self._fixed_plan | {
+            "fixes_only": large,
             "forgotten_ms": str(forgotten_ms),
             "times_ms": fixes.times_ms,
             "fix_ttls_ms": self._shortened_ttls_ms(fixes.ages_ms),
@@ -120,7 +137,7 @@ class Writer:
                 {
                     "number": number,
                     "version": write.before.version,
-                    "progress": msgspec.json.encode(write.after or write.before).decode(),
+                    "progress": write.progress.decode(),
                     "changed": write.after is not None,
                     "kept": len(write.kept),
                     "deleted": len(write.deleted),
@@ -133,13 +150,10 @@ class Writer:
         command = [b"EVALSHA", _SCRIPT_SHA, b"%d" % len(keys), *map(str.encode, keys)]
         command.append(msgspec.json.encode(plan))
         command += fixes.messages
-        for write in writes.values():
-            command += _interleave(list(map(str.encode, write.kept)), write.snapshots)
+        for write in () if large else writes.values():
+            command += write.pairs
             command += map(str.encode, write.deleted)
-        packed = _pack(command)
-        verdict, *counts = await self._retry(lambda: self._run(packed))
-        overtaken, *emptied = counts or [0]
-        return WriteResult(verdict.decode(), overtaken, emptied)
+        return await self._retry(partial(self._store, _pack(command), writes if large else None))
 
     def _shortened_ttls_ms(self, ages_ms: Sequence[int]) -> list[str]:
         """A backlog must not keep devices on the map that left long ago. Empty if no scan is old."""
@@ -151,22 +165,63 @@ class Writer:
             for age in ages_ms
         ]
 
-    async def _run(self, packed: bytes) -> Any:
+    async def _store(self, script_call: bytes, large: Mapping[int, PartitionWrite] | None) -> WriteResult:
         pool = self._redis.connection_pool
         connection = await pool.get_connection()
         try:
-            await connection.send_packed_command(packed)
-            try:
-                return await connection.read_response()
-            except NoScriptError:
-                await self._redis.script_load(_SCRIPT)
-                await connection.send_packed_command(packed)
-                return await connection.read_response()
+            if large is None:
+                return await self._call_script(connection, script_call)
+            watched = self._keys.forgotten, self._fence, *map(self._state, large)
+            while True:
+                await _exchange(connection, [[b"WATCH", *map(str.encode, watched)]])
+                result = await self._call_script(connection, script_call)
+                if result.verdict != "stored":
+                    await _exchange(connection, [[b"UNWATCH"]])
+                    return result
+                if replies := await _exchange(connection, self._transaction(large, result.emptied)):
+                    for failure in (reply for reply in replies if isinstance(reply, Exception)):
+                        raise failure
+                    return result
         except BaseException:
             await connection.disconnect(nowait=True)  # after a failover, the address leads to another server
             raise
         finally:
             await pool.release(connection)
+
+    async def _call_script(self, connection: Any, packed: bytes) -> WriteResult:
+        await connection.send_packed_command(packed)
+        try:
+            verdict, *counts = await connection.read_response()
+        except NoScriptError:
+            await self._redis.script_load(_SCRIPT)
+            return await self._call_script(connection, packed)
+        overtaken, *emptied = counts or [0]
+        return WriteResult(verdict.decode(), overtaken, emptied)
+
+    def _transaction(self, writes: Mapping[int, PartitionWrite], emptied: Sequence[int]) -> list[list[bytes]]:
+        """What the last part of `write.lua` does."""
+        ttl_ms, progress = b"%d" % self._state_ttl_ms, self._progress.encode()
+        commands, reached = [[b"MULTI"]], list[bytes]()
+        for number, write in writes.items():
+            state = self._state(number).encode()
+            if number in emptied:
+                commands.append([b"DEL", state])
+            if write.kept:
+                commands.append([b"HSET", state, *write.pairs])
+            elif write.after:
+                commands.append([b"SET", self._fence.encode(), b"", b"PX", ttl_ms])
+            if write.deleted:
+                commands.append([b"HDEL", state, *map(str.encode, write.deleted)])
+            commands.append([b"PEXPIRE", state, ttl_ms])
+            if write.after or number in emptied:
+                reached += b"%d" % number, write.progress
+        return [*commands, [b"HSET", progress, *reached], [b"PEXPIRE", progress, ttl_ms], [b"EXEC"]]
+
+
+async def _exchange(connection: Any, commands: list[list[bytes]]) -> Any:
+    """The reply to the last command."""
+    await connection.send_packed_command(b"".join(map(_pack, commands)))
+    return [await connection.read_response() for _ in commands][-1]
 
 
 def _slow_arrivals_ms(fixes: NewestFixes) -> dict[str, int]:

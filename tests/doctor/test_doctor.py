@@ -127,17 +127,6 @@ def test_each_fault_of_the_traffic_is_named_with_a_remedy(settings, knn_folder, 
         assert found[subject][0] == level and words in found[subject][1], found
 
 
-def test_receivers_that_report_every_five_seconds_need_a_longer_window(settings, knn_folder, small_world):
-    create_topic(settings, settings.scans_topic, 1)
-    start_ms, aps = round(1000 * time.time()) - 100_000, small_world.aps[:10]
-    produce(
-        settings,
-        settings.scans_topic,
-        [{"device": "t", "time": start_ms + 500 * n, "rssi": {aps[n % 10]: -70}} for n in range(200)],
-    )
-    assert "--window-seconds " in findings(settings, knn_folder)["window"][1]
-
-
 def test_ailing_aps_are_named_and_eviction_is_noticed(new_settings, monkeypatch):
     async def ailing_aps(redis, settings):
         return [Ailing("02:00:00:00:00:01", "Ward B door", "silent", "Not heard.", "3", 1, 2)]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from radiofix.service.status import Status
+from radiofix.store import writer as writing
 from radiofix.store.connection import open_redis_async
 from radiofix.store.forget import forget, forgotten_devices
 from radiofix.store.keys import Keys
@@ -19,8 +20,9 @@ async def redis(redis_settings):
         yield client
 
 
-@pytest.fixture
-def writer(redis, redis_settings):
+@pytest.fixture(params=["script", "transaction"])
+def writer(redis, redis_settings, request, monkeypatch):
+    monkeypatch.setattr(writing, "_LARGE_BATCH", 1 if request.param == "transaction" else 10**6)
     return Writer(redis, redis_settings, Status(), 300_000, {NAMED})
 
 
@@ -105,7 +107,31 @@ async def test_nothing_is_stored_until_the_worker_knows_whom_to_forget(writer, r
     assert (await writer.write(step(1, {}), NewestFixes(), forgotten["unknown"])).verdict == "stored"
 
 
+@pytest.mark.parametrize("meanwhile", ["a write", "a write of no snapshot", "a forgetting"])
+async def test_a_large_write_notices_what_comes_between_its_script_and_its_transaction(
+    redis, redis_settings, keys, monkeypatch, meanwhile
+):
+    zombie, heir = (Writer(redis, redis_settings, Status(), 300_000, ()) for _ in range(2))
+    call_script, heirs = zombie._call_script, {"a": b"heir's"} if meanwhile == "a write" else {}
+
+    async def interrupted(*arguments):
+        result = await call_script(*arguments)
+        if result.verdict == "stored" and meanwhile == "a forgetting":
+            await forget(redis, keys, "d0")
+        elif result.verdict == "stored":
+            await heir.write(step(0, heirs, by="heir"), NewestFixes(), 0)
+        return result
+
+    monkeypatch.setattr(zombie, "_call_script", interrupted)
+    result = await zombie.write(step(0, {f"d{n}": b"old" for n in range(300)}), fixes({"d0": 1}), 0)
+    assert result.verdict == ("forgotten" if meanwhile == "a forgetting" else "stale")
+    assert await held(heir) == heirs
+
+
 async def test_old_data_in_redis_is_cleared_and_reported(writer):
     await writer.write(step(0, {"long gone": b"old"}), NewestFixes(), 0)
     assert (await writer.write({0: PartitionWrite(Checkpoint(7, 70))}, NewestFixes(), 0)).emptied == [0]
     assert (await held(writer), await writer.progress([0])) == ({}, {0: Checkpoint(7, 70)})
+    await writer.write(step(7, {"long gone": b"old"}), NewestFixes(), 0)
+    assert (await writer.write(step(20, {"a": b"new"}), NewestFixes(), 0)).emptied == [0]
+    assert await held(writer) == {"a": b"new"}
