@@ -15,17 +15,18 @@ from radiofix.models.model import Model
 from radiofix.signals.arrays import Float64s, Int64s
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import Survey
-from radiofix.signals.windows import WindowSpec, device_windows
+from radiofix.signals.windows import WindowSpec, device_windows, survey_windows
 from radiofix.tables import Columns
 from radiofix.tables.sheet import Say
 
 _UNNAMED = "\0unnamed"  # an id that no table has
 _ONE_SCAN, _WHOLE_READINGS = WindowSpec(1, 0), 3
+_WHOLE_SHARE = 0.5  # of the APs in a window of the survey
 _SAMPLES, _STEP_MS = 200, 2000
 _LEAST_SCANS = 20  # of a named device, before its id is doubted
 _CLEAN_IN_A_ROW = 5  # a shared id has many scans, so the search starts with the busiest and soon stops
-_WALK_M_PER_MS, _LABEL_ERROR_M = 0.002, 2.0
-_MOST_JUMPS = 0.04
+_WALK_M_PER_MS, _LABEL_ERROR_M = 0.002, 1.0
+_MOST_JUMPS = 0.06
 _ONWARD = 0.7  # of the two steps' length, from start to end
 _LONGEST_GAP_MS = 10_000  # unnamed scans further apart have too little to gain from a track
 
@@ -38,12 +39,16 @@ def true_places(test: Survey) -> Places:
 
 
 def estimated_places(model: Model, scans: Scans) -> Places:
-    """A scan with no fix, or too few readings for one of its own, is at NaN."""
+    """A scan with no fix is at NaN. So is one with too few readings, as its circle would be too small."""
+    usual = np.median(
+        np.diff(survey_windows(model.survey, model.window).take(slice(None, None, 50)).means().indptr)
+    )
+    least = max(_WHOLE_READINGS, _WHOLE_SHARE * usual)
 
     def places(rows: Int64s) -> tuple[Float64s, Float64s]:
         windows = device_windows(scans.take(rows).numbered_from(model.aps), len(model.aps), _ONE_SCAN)
         points, error_m = np.full((len(rows), 2), np.nan), np.zeros(len(rows))
-        if len(whole := np.flatnonzero(np.diff(windows.means().indptr) >= _WHOLE_READINGS)):
+        if len(whole := np.flatnonzero(np.diff(windows.means().indptr) >= least)):
             floor, xy, error_m[whole] = untracked(model.estimate(windows.take(whole)))
             points[whole] = np.where(floor[:, None] >= 0, xy, np.nan)
         return points, error_m
@@ -100,6 +105,6 @@ def _jumps(rows: Int64s, time_ms: Int64s, places: Places) -> float:
     points, error_m = (each[index].reshape(3, _SAMPLES, -1) for each in places(rows[chosen]))
     steps_m = np.linalg.norm(np.diff(points, axis=0), axis=2)
     steps_ms = np.diff(time_ms[chosen[index]].reshape(3, _SAMPLES), axis=0)
-    jumps = steps_m > np.maximum(error_m[1:], error_m[:-1])[..., 0] + _WALK_M_PER_MS * steps_ms
+    jumps = steps_m > (error_m[1:] + error_m[:-1])[..., 0] + _WALK_M_PER_MS * steps_ms
     onward = np.linalg.norm(points[2] - points[0], axis=1) > _ONWARD * steps_m.sum(axis=0)
     return float(np.mean(jumps.all(axis=0) & ~onward))

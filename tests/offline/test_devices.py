@@ -43,7 +43,7 @@ def test_devices_that_share_an_id_or_have_none_are_not_tracked_as_one(knn_folder
     assert radiofix.evaluate(knn_folder, shared).mean_error_m == untracked_m
 
 
-@pytest.mark.parametrize("x", [5 * np.abs(np.arange(100) % 40 - 20), np.arange(100) // 5 % 2 * 30])
+@pytest.mark.parametrize("x", [50 * np.sin(np.arange(100) / 7), np.arange(100) // 5 % 2 * 30])
 def test_a_fast_vehicle_and_a_surveyor_with_made_up_times_are_each_one_device(knn_folder, x):
     table, said = pl.DataFrame({"device": "truck", "time_s": range(100), "x": x, "y": 0, "ap1": -60}), []
     radiofix.evaluate(knn_folder, table, say=said.append)
