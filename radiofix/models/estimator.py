@@ -37,6 +37,10 @@ class Estimates:
     lag_s: float = 0.0  # how far the estimates trail a moving device, where training could measure it
     span_ms: Int64s | None = None  # (n,) from each window's oldest scan to its newest; `Model` fills it in
 
+    def take(self, rows: Int64s) -> Self:
+        probability, xy, accuracy_m = self.floor_probability[rows], self.xy[rows], self.accuracy_m[rows]
+        return replace(self, floor_probability=probability, xy=xy, accuracy_m=accuracy_m)
+
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
         arrays = zip(*((part.floor_probability, part.xy, part.accuracy_m) for part in parts), strict=True)

@@ -26,7 +26,7 @@ from radiofix.signals.ids import respelt_aps
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import Survey
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, WEIGHTS, SURVEY = FILES = ("model.json", "weights.safetensors", "survey.parquet")
 
 
@@ -120,11 +120,13 @@ def from_files(files: Mapping[str, bytes], origin: str) -> Model:
     """`origin` names the files' source in an error."""
     try:
         version = msgspec.json.decode(files[MANIFEST], type=_Versioned).format_version
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise RadiofixError(
                 f"{origin} has model format {version}, not {FORMAT_VERSION}. Upgrade radiofix to open it."
             )
         manifest = msgspec.json.decode(files[MANIFEST], type=_Manifest)
+        if (version, manifest.kind) == (1, "auto"):
+            manifest.kind = "radio-map"
         for name in (WEIGHTS, SURVEY):
             if hashlib.sha256(files[name]).hexdigest() != manifest.sha256[name]:
                 raise ValueError(f"{name} does not match its checksum")

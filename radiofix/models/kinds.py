@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 DEFAULT_KIND = "auto"
 KINDS = {
-    "auto": "radiofix.models.radio_map:RadioMap",
+    "auto": "radiofix.models.fusion:Fusion",
     "radio-map": "radiofix.models.radio_map:RadioMap",
     "knn": "radiofix.models.knn:Knn",
     "cnn-gpr": "radiofix.models.cnn_gpr:CnnGpr",

@@ -11,7 +11,8 @@ COVERAGE = 0.9
 _SAME_POINT_M = 0.1
 _PIECES_MS, _LEAST_PIECES = (60_000, 15_000), 10
 _LEAST_PAIRS, _LONGEST_STEP_MS = 30, 5_000
-_WALKING_M_PER_S, _MOST_LAG_S = (0.2, 3.0), 1.0
+_WALKING_M_PER_S, _MOST_LAG_S = (0.2, 3.0), 3.0
+_DAY_MS, _SESSION_LOTS, _WIDER_GAP = 86_400_000, 4, 1.25
 _GAIN_DB, _NOISE_DB, _MOST_MISSING = 5.0, 2.0, 0.5
 
 
@@ -59,6 +60,29 @@ def folds(survey: Survey, count: int, seed: int) -> Int64s:
     """(n,) the fold of each scan, below `count`. With fewer groups than that, some folds are empty."""
     group = groups(survey)
     return np.random.default_rng(seed).permutation(group.max() + 1)[group] % count
+
+
+def across_sessions(survey: Survey, fold: Int64s, seed: int) -> list[tuple[Int64s, Int64s]]:
+    """Rows to train on and rows to test, which share no point, and no session: one device's day.
+
+    Only ground that the other sessions cover is tested, so a survey that was walked once gives none.
+    """
+    from scipy.spatial import KDTree
+
+    scans, places = survey.scans, apart(survey.floor, survey.xy)
+    device = np.unique(scans.device.astype(str), return_inverse=True)[1]
+    session = np.unique(np.column_stack([device, scans.time_ms // _DAY_MS]), axis=0, return_inverse=True)[1]
+    # A table of independent scans makes up a device and a time for each.
+    session[np.bincount(device)[device] == 1] = 0
+    lot = np.random.default_rng(seed).permutation(session.max() + 1)[session] % _SESSION_LOTS
+    splits = []
+    for number in np.unique(lot):
+        others = fold % _SESSION_LOTS != number
+        kept, held = np.flatnonzero(others & (lot != number)), np.flatnonzero(~others & (lot == number))
+        if len(kept) and len(held):
+            gap_m, usual_m = (KDTree(places[rows]).query(places[held])[0] for rows in (kept, others))
+            splits.append((kept, held[gap_m <= _WIDER_GAP * usual_m + 1]))
+    return [(kept, held) for kept, held in splits if len(held)]
 
 
 def errors_m(estimates: Estimates, truth: Survey) -> tuple[Float64s, Float64s]:
@@ -122,11 +146,14 @@ def keeping(means: Means, entries: Bools) -> Means:
     return Means(indptr, means.ap[entries], means.rssi_dbm[entries], means.readings[entries])
 
 
-def perturbed(means: Means, rows: Bools, rng: np.random.Generator) -> Means:
-    """With these rows as another device might hear them on another day: its own gain, noise, APs missing."""
+def perturbed(means: Means, rows: Bools, rng: np.random.Generator, noise_db: float = 0.0) -> Means:
+    """With these rows as another device might hear them on another day: its own gain, noise, APs missing.
+
+    Every row also gets `noise_db` of noise.
+    """
     row = row_of_each(means.indptr)
     change_db = rng.normal(0, _GAIN_DB, len(rows))[row] + rng.normal(0, _NOISE_DB, len(row))
-    rssi_dbm = (means.rssi_dbm + rows[row] * change_db).astype(np.float32)
+    rssi_dbm = (means.rssi_dbm + rows[row] * change_db + rng.normal(0, noise_db, len(row))).astype(np.float32)
     heard = rng.random(len(row)) >= (rows * rng.uniform(0, _MOST_MISSING, len(rows)))[row]
     heard &= rssi_dbm >= np.minimum(means.rssi_dbm, np.quantile(means.rssi_dbm, 0.02))  # or too faint to hear
     heard |= np.bincount(row, heard, len(rows))[row] == 0

@@ -7,7 +7,7 @@ import pytest
 
 import radiofix
 from radiofix.models.estimator import Training
-from radiofix.models.kinds import KINDS
+from radiofix.models.kinds import DEFAULT_KIND, KINDS
 from radiofix.models.model import fit_model
 from radiofix.offline.baselines import Baselines
 from radiofix.offline.locating import locate_scans
@@ -71,8 +71,18 @@ def test_it_finds_devices_and_knows_how_well(model, walks):
     result = score_model(model, walks)
     assert result.mean_error_m < 1.1 * Baselines.of(model.survey, walks).plain(9).mean_error_m
     assert result.floor_hits > 0.95
-    assert 0.8 < result.coverage < 0.995
+    assert result.coverage > 0.8
+    assert result.errors["accuracy"].mean() < 2 * result.p90_error_m
     assert 0.5 < model.expected.mean_error_m / result.mean_error_m < 2.5
+
+
+@pytest.mark.parametrize("kind", [DEFAULT_KIND], indirect=True)
+def test_the_default_models_circles_hold_for_another_phone_on_another_day(model, walks):
+    scans, drift_db = walks.scans, np.random.default_rng(0).normal(-4, 5, len(walks.scans.aps))
+    later = replace(walks, scans=replace(scans, rssi_dbm=scans.rssi_dbm + drift_db[scans.ap].astype("f4")))
+    before, after = (score_model(model, each, track=False) for each in (walks, later))
+    assert after.mean_error_m > 1.3 * before.mean_error_m
+    assert after.coverage > 0.86
 
 
 def test_an_estimate_does_not_depend_on_its_batch(model, windows):

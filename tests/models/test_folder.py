@@ -1,6 +1,7 @@
 import json
 import resource
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -112,7 +113,7 @@ def test_saving_replaces_a_model_but_never_a_users_own_survey(folder, small_walk
     own = tmp_path / "survey.parquet"
     long_table(small_walks).write_parquet(own)
     before = own.read_bytes()
-    with pytest.raises(radiofix.RadiofixError, match="would overwrite"):
+    with pytest.raises(radiofix.RadiofixError, match=r"would (be )?overwrit"):
         radiofix.train(own, tmp_path, model="knn")
     assert own.read_bytes() == before
 
@@ -129,7 +130,13 @@ def test_folders_of_every_format_version_open_and_locate_as_they_did(stored):
     np.testing.assert_allclose(now["x", "y"], before["x", "y"], atol=0.5)
 
 
-def test_the_current_format_is_stored_for_every_kind():
-    assert {path.parent.name for path in STORED.glob(f"{FORMAT_VERSION}/*/model.json")} == set(KINDS) - {
-        "radio-map"
-    }
+def test_every_kind_and_the_current_format_are_stored():
+    assert {path.parent.name for path in STORED.glob("*/*/model.json")} == set(KINDS) - {"radio-map"}
+    assert radiofix.load(STORED / "1" / "auto").kind == "radio-map"
+    assert radiofix.load(STORED / str(FORMAT_VERSION) / "auto").kind == "auto"
+
+
+def test_the_default_model_is_served_without_torch():
+    program = "import sys, radiofix; radiofix.locate(*sys.argv[1:]); print('torch' in sys.modules)"
+    command = [sys.executable, "-c", program, STORED / "2/auto", STORED / "2/scans.csv"]
+    assert subprocess.check_output(command, text=True) == "False\n"

@@ -35,7 +35,10 @@ def west(small_survey):
 def test_the_command_makes_a_rough_model_that_says_so_and_has_an_honest_circle(
     small_site, small_walks, cli, tmp_path
 ):
-    assert "rough model" in cli.run("train", "--site", small_site, "--out", "model").stdout
+    assert (
+        "rough model"
+        in cli.run("train", "--site", small_site, "--out", "model", "--model", "radio-map").stdout
+    )
     model = radiofix.load(tmp_path / "model")
     assert model.rough
     assert model.expected is None

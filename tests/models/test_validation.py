@@ -6,6 +6,7 @@ import pytest
 from radiofix.models import validation
 from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates
 from radiofix.signals.scans import NO_TIME
+from radiofix.signals.survey import Survey
 from radiofix.signals.windows import WindowSpec, survey_windows
 from radiofix.simulator import START_MS, Crowd, survey_at
 
@@ -30,6 +31,20 @@ def test_walks_are_held_out_by_the_minute(walked):
     group = validation.groups(walked)
     assert np.bincount(group).tolist() == [20] * 18
     assert all(len(set(walked.scans.device[group == each])) == 1 for each in range(18))
+
+
+def test_sessions_are_held_out_only_where_others_cover_their_ground(small_survey):
+    def split(second):
+        scans = replace(second.scans, device=np.full(len(second), "other", object))
+        survey = Survey.concat([small_survey, replace(second, scans=scans)])
+        return survey, validation.across_sessions(survey, validation.folds(survey, 8, 0), 0)
+
+    survey, splits = split(small_survey)
+    assert len(splits) == 2
+    for kept, held in splits:
+        for label in (survey.scans.device, validation.points(survey)):
+            assert set(label[kept]).isdisjoint(label[held])
+    assert split(replace(small_survey, xy=small_survey.xy + 100))[1] == []
 
 
 def test_only_a_grid_is_regular(small_world, small_survey, walked):
@@ -62,7 +77,7 @@ def test_lag_is_measured_on_walks(small_world, small_survey):
     assert validation.lag_s(estimates_of(small_survey, 1.0), small_survey) == 0
 
 
-def test_roughening_changes_only_the_chosen_rows_and_empties_none(small_survey):
+def test_perturbing_changes_only_the_chosen_rows_and_empties_none(small_survey):
     means = survey_windows(small_survey, WindowSpec(1, 0)).means()
     rough = validation.perturbed(means, np.arange(500) >= 250, np.random.default_rng(0))
     untouched = means.indptr[250]

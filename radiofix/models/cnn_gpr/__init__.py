@@ -32,7 +32,7 @@ class CnnGpr:
     ) -> tuple["CnnGpr", Expected | None]:
         from radiofix.models.cnn_gpr.fitting import fit  # brings torch, which serving does without
 
-        return fit(survey, options, training)
+        return fit(survey, options, training)[:2]
 
     def estimate(self, windows: Windows) -> Estimates:
         images = Images.of(windows, self.round_ms, self.network.side**2)
@@ -52,7 +52,7 @@ class CnnGpr:
             "steady_share": self.steady_share,
             "lag_s": self.lag_s,
         }
-        weights = {f"network.{name}": array for name, array in vars(self.network).items() if name != "side"}
+        weights = {f"network.{each.name}": getattr(self.network, each.name) for each in fields(Network)[1:]}
         return Learned(settings, weights) | gp
 
     @classmethod

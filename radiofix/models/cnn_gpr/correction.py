@@ -24,6 +24,7 @@ class Terms(NamedTuple):
     floor_probability: Float32s  # (n, f) the network's and the GP's together
     error: Float64s  # (n, f, 2) e(x); like `pull`, zero on floors that are all but ruled out
     pull: Float64s  # (n, f, 2) y(x) - c
+    spread_m: Float64s  # (n, f) of y(x); NaN on those floors
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,21 @@ class Correction:
     error_weight: float
     position_weight: float
 
-    def terms(self, guess: Guess, images: Images) -> Terms:
+    def terms(self, guess: Guess, images: Images, prior: Float32s | float = 1.0) -> Terms:
+        """`prior` (n, f) is what else is known of the floors' odds."""
         rows = gp_input(images.averages(), self.relative)
         # The two heard the same scan, so the network's odds count for half.
-        probability = self.floor_gp.probability(rows, np.sqrt(guess.floor_probability))
+        probability = self.floor_gp.probability(rows, (prior * np.sqrt(guess.floor_probability)).astype("f4"))
         error, pull = np.zeros(guess.xy.shape), np.zeros(guess.xy.shape)
+        spread_m = np.full(probability.shape, np.nan)
         for floor, members in likely_floors(probability):
             located = self.position_gp.locate(rows[members], floor)
-            error[members, floor] = located.extras
+            error[members, floor], spread_m[members, floor] = located.extras, located.spread_m
             pull[members, floor] = located.xy - guess.xy[members, floor]
-        return Terms(probability, error, pull)
+        return Terms(probability, error, pull, spread_m)
 
     def apply(self, guess: Guess, terms: Terms) -> Estimates:
-        probability, error, pull = terms
+        probability, error, pull, _ = terms
         xy = guess.xy + self.error_weight * error + self.position_weight * pull
         # Two methods that disagree are a sign of trouble that neither shows alone.
         spread_m = np.hypot(uncorrected(guess).accuracy_m, np.linalg.norm(pull, axis=-1))

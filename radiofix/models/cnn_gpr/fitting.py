@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +33,14 @@ _UNVALIDATED_SCALE = 1.5
 _WEIGHTS_TRIED = tuple(product((0.0, 0.5, 1.0), (0.0, 0.2, 0.35, 0.5, 0.65, 0.8)))
 
 
-def fit(survey: Survey, options: CnnGprOptions, training: Training) -> tuple[CnnGpr, Expected | None]:
+class Fitted(NamedTuple):
+    model: CnnGpr
+    expected: Expected | None
+    partial: list[CnnGpr]  # one without each of the first of the survey's FOLDS folds
+    scale_m: float  # the site's usual error
+
+
+def fit(survey: Survey, options: CnnGprOptions, training: Training) -> Fitted:
     with seeded(training) as device:
         natural = natural_window(survey)
         usual = 256 if options.preset == "paper" and options.window_seconds is None else None
@@ -47,7 +55,15 @@ def fit(survey: Survey, options: CnnGprOptions, training: Training) -> tuple[Cnn
             corrector = Corrector(fitter, [network, *partial], round_ms)
             corrections = corrector.fit(options.kernel, options.inducing)
     model = CnnGpr(window, round_ms, network, corrections[0], _UNVALIDATED_SCALE)
-    return _validated(model, fitter.examples, partial, corrections[1:]) if partial else (model, None)
+    expected, others = None, []
+    if partial:
+        model, expected = _validated(model, fitter.examples, partial, corrections[1:])
+    for network, correction in zip(partial, corrections[1:], strict=True):
+        if correction and model.correction:
+            a, b = model.correction.error_weight, model.correction.position_weight
+            correction = replace(correction, error_weight=a, position_weight=b)
+        others.append(replace(model, network=network, correction=correction))
+    return Fitted(model, expected, others, fitter.examples.scale_m)
 
 
 def train_networks(

@@ -5,7 +5,8 @@ follows its readings, and the convolution only adds up the projections of neighb
 """
 
 from dataclasses import dataclass
-from itertools import product
+from functools import cached_property
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -41,24 +42,32 @@ class Network:
     readout_bias: Float32s
 
     def guess(self, images: Images) -> Guess:
-        floors = np.flatnonzero(np.diff(self.cell_floor, prepend=-1, append=-1))
-        squares = (self.cell_xy.astype(np.float64) ** 2).sum(axis=1)
-        powers = np.column_stack([np.ones(len(squares)), self.cell_xy, squares])
-        sums = np.empty((len(images), len(floors) - 1, 4))
+        floors, middles, powers = self._floors
+        sums = np.empty((len(images), len(middles), 4), np.float32)
         step = max(4, _ACTIVATIONS_AT_ONCE // max(self.side**2 * len(self.bias1), len(self.cell_xy)))
         for first in range(0, len(images), step):
-            rows = np.arange(first, min(first + step, len(images)))
-            logits = self.logits(images if len(images) <= step else images.take(rows))
-            weight = np.exp(np.maximum(logits - logits.max(axis=1, keepdims=True), _LEAST_LOGIT))
-            for floor in range(len(floors) - 1):
-                own = slice(floors[floor], floors[floor + 1])
+            rows = slice(first, min(first + step, len(images)))
+            logits = self.logits(images.take(np.r_[rows]) if len(images) > step else images)
+            logits -= logits.max(axis=1, keepdims=True)
+            weight = np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
+            for floor, own in enumerate(floors):
                 sums[rows, floor] = weight[:, own] @ powers[own]
         mass = sums[..., 0]
         xy = sums[..., 1:3] / mass[..., None]
-        variance = np.maximum(sums[..., 3] / mass - (xy**2).sum(axis=-1), 0)
-        probability = mass / mass.sum(axis=1, keepdims=True)
-        return Guess(
-            probability.astype(np.float32), xy.astype(np.float32), np.sqrt(variance, dtype=np.float32)
+        variance = np.maximum(sums[..., 3] / mass - xy[..., 0] ** 2 - xy[..., 1] ** 2, 0)
+        return Guess(mass / mass.sum(axis=1, keepdims=True), xy + middles, np.sqrt(variance))
+
+    @cached_property
+    def _floors(self) -> tuple[list[slice], Float32s, Float32s]:
+        """Each floor's cells and its middle; and each cell's 1, x, y and x² + y², from that middle."""
+        bounds = np.flatnonzero(np.diff(self.cell_floor, prepend=-1, append=-1)).tolist()
+        floors = [slice(first, last) for first, last in pairwise(bounds)]
+        middles = np.array([self.cell_xy[own].mean(axis=0) for own in floors])
+        off_m = self.cell_xy - middles[self.cell_floor]
+        return (
+            floors,
+            middles,
+            np.column_stack([np.ones(len(off_m), np.float32), off_m, (off_m**2).sum(axis=1)]),
         )
 
     def logits(self, images: Images) -> Float32s:
@@ -69,6 +78,8 @@ class Network:
 
     def _first_convolution(self, images: Images) -> Float32s:
         size, _, width = self.taps.shape
+        if self.side == 1:
+            return (images.rounds @ self.projection)[images.pixels(1)] * self.taps
         rounds = images.rounds.shape[0]
         projected = (images.rounds @ self.projection).reshape(rounds, -1, width)
         projected = np.broadcast_to(projected, (rounds, size * size, width))

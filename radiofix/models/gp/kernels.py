@@ -42,11 +42,17 @@ class Kernel:
         )
 
     def covariance(self, squared_distance: Float64s) -> Float64s:
+        """In the precision of its argument, which it overwrites."""
         if self.name == "matern":
-            reach = np.sqrt(3 * squared_distance)
-            shape = (1 + reach) * np.exp(-reach)
+            squared_distance *= 3
+            reach = np.sqrt(squared_distance, out=squared_distance)
+            shape = np.exp(-reach)
+            reach += 1
+            shape *= reach
         elif self.name == "rational-quadratic":
             shape = np.exp(-self.alpha * np.log1p(squared_distance / (2 * self.alpha)))
         else:
             shape = np.exp(-0.5 * squared_distance)
-        return self.variance * shape + self.offset
+        shape *= self.variance
+        shape += self.offset
+        return shape

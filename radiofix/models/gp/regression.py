@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array
 
@@ -47,24 +47,29 @@ class Basis:
     def __len__(self) -> int:
         return self.inducing.shape[0]
 
-    def blocks(self, rows: csr_array, size: int) -> Iterator[tuple[slice, Float64s]]:
+    def blocks(
+        self, rows: csr_array, size: int, dtype: DTypeLike = np.float64
+    ) -> Iterator[tuple[slice, Float64s]]:
         """k(rows, Z), `size` rows at a time."""
         embedded = self.kernel.embed(rows)
         indptr, columns = embedded.indptr.astype(np.int64), embedded.indices.astype(np.int64)
         for first, last in pairwise([*range(0, rows.shape[0], size), rows.shape[0]]):
-            squared = _squared_distances(indptr[first : last + 1], columns, embedded.data, self._index)
+            squared = np.empty((last - first, len(self)), dtype)
+            _fill_distances(indptr[first : last + 1], columns, embedded.data, self._index, squared)
             yield slice(first, last), self.kernel.covariance(squared)
 
 
 @dataclass(frozen=True)
 class Gp:
     basis: Basis
-    weights: Float64s  # (m, t) for t targets
+    weights: NDArray[np.floating]  # (m, t) for t targets; predictions have its precision
 
-    def predict(self, rows: csr_array) -> Float64s:
+    def predict(self, rows: csr_array) -> NDArray[Any]:
         """(n, d) to (n, t)."""
-        result = np.empty((rows.shape[0], self.weights.shape[1]))
-        for part, covariance in self.basis.blocks(rows, _COVARIANCES_AT_ONCE // len(self.basis)):
+        result = np.empty((rows.shape[0], self.weights.shape[1]), self.weights.dtype)
+        for part, covariance in self.basis.blocks(
+            rows, _COVARIANCES_AT_ONCE // len(self.basis), result.dtype
+        ):
             result[part] = covariance @ self.weights
         return result
 
@@ -115,17 +120,16 @@ class NormalEquations:
 
 
 @njit()
-def _squared_distances(indptr: Int64s, column: Int64s, value: Float64s, index: _Index) -> Float64s:
-    result = np.empty((len(indptr) - 1, len(index.norms)))
-    for row in range(len(result)):
-        squared = result[row]
-        squared[:] = index.norms
+def _fill_distances(indptr: Int64s, column: Int64s, value: Float64s, index: _Index, out: Float64s) -> None:
+    """Squared distances, from each of the sparse rows to each inducing row."""
+    squared = np.empty(len(index.norms))
+    for row in range(len(out)):
+        squared[:] = 0
         norm = 0.0
         for entry in range(indptr[row], indptr[row + 1]):
             norm += value[entry] ** 2
             twice = 2 * value[entry]
             for other in range(index.indptr[column[entry]], index.indptr[column[entry] + 1]):
-                squared[index.row[other]] -= twice * index.value[other]
+                squared[index.row[other]] += twice * index.value[other]
         for other in range(len(squared)):
-            squared[other] = max(squared[other] + norm, 0.0)
-    return result
+            out[row, other] = max(index.norms[other] + norm - squared[other], 0.0)

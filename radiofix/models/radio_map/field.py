@@ -38,6 +38,7 @@ class Patch(NamedTuple):
 @dataclass(frozen=True)
 class Field:
     variances: Float64s  # five of place, two of facing, three of noise
+    hidden_noise: float = 0.0  # what a live scan has beyond a row of the survey
 
     @classmethod
     def fit(
@@ -72,7 +73,7 @@ class Field:
 
     @property
     def noise(self) -> float:
-        return float(self.variances[_NOISE].sum())
+        return float(self.variances[_NOISE].sum()) + self.hidden_noise
 
     @property
     def facing(self) -> float:
@@ -80,7 +81,7 @@ class Field:
 
     @property
     def total(self) -> float:
-        return float(self.variances.sum())
+        return float(self.variances.sum()) + self.hidden_noise
 
     def noise_of(self, windows: Float64s) -> Float64s:
         """The variance that is a visit's own, given how many windows it has."""

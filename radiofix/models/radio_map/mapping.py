@@ -27,8 +27,6 @@ _BLOCK_VISITS, _BLOCK_TILES = 150, 32
 _LEAST_FACING_SHARE, _LEAST_HIDDEN_SHARE = 0.3, 0.6
 _SKETCH_GAIN_DB2 = 16.0
 _STRAY_CHANCE = 0.05
-_PLACES_SAMPLED = 96
-_LEAST_HOLE_RATIO = 0.8  # a sparse survey cannot know how much its map misses between the points
 _CORRELATION_POWER = 4  # chance likeness between APs then adds up to little
 
 
@@ -51,6 +49,8 @@ class Mapper:
         cells = Cells.of(survey, scale)
         visits = Visits.of(survey, means, cells.of_scan, first_sector_deg)
         signal = SignalModel.fit(visits, cells.floor[visits.cell], means, rng)
+        if len(survey) < 2 * (points(survey).max() + 1):
+            signal = signal.with_live_noise()
         stances = Stances.of(survey.scans.heading_deg, first_sector_deg, compass=True)
         if signal.levels.facing < _LEAST_FACING_SHARE * signal.levels.noise:
             stances = ONE_STANCE
@@ -134,24 +134,6 @@ class Mapper:
             strength.indices.astype(np.int32),
             strength.data.astype(np.float32),
         )
-
-    def hole_ratio(self, fold_of: Int64s, rng: np.random.Generator) -> float:
-        """The map's variance at an ordinary place on the site, over that at a window whose fold is left out.
-
-        Leaving a point out of a regular grid makes a hole such as no live device will ever stand in.
-        """
-        cells, visits = self.cells, self.visits
-        floor, every = cells.floor[visits.cell], np.arange(len(visits))
-        ordinary = rng.choice(np.flatnonzero(cells.on_ground == 0), _PLACES_SAMPLED)
-        live_db2 = self.signal.variance(visits, every, floor, cells.xy[ordinary], cells.floor[ordinary])
-        holes_db2, folds = [], np.unique(fold_of)
-        for fold in folds:
-            held = rng.choice(np.flatnonzero(fold_of == fold), _PLACES_SAMPLED // len(folds))
-            kept = np.unique(visits.of_window[fold_of != fold])
-            holes_db2.append(
-                self.signal.variance(visits, kept, floor, self.survey.xy[held], self.survey.floor[held])
-            )
-        return float(np.clip(live_db2 / np.mean(holes_db2), _LEAST_HOLE_RATIO, 1))
 
     def _entries(
         self, aps: Int64s, *maps: Float32s

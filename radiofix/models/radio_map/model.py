@@ -8,20 +8,25 @@ import numpy as np
 from radiofix.models.estimator import Estimates, Expected, Learned, Options, Training, WindowOptions
 from radiofix.models.radio_map.atlas import Atlas, check_atlas
 from radiofix.models.radio_map.matching import Fingerprints, match_fingerprints
-from radiofix.models.radio_map.posterior import CUES, TERMS, Weights, posterior
+from radiofix.models.radio_map.posterior import CUES, TERMS, Posterior, Weights, posterior
 from radiofix.models.radio_map.virtual_aps import by_radio
 from radiofix.signals.arrays import Float32s, Float64s, Int32s
 from radiofix.signals.survey import Survey
-from radiofix.signals.windows import MOST_SCANS, Windows, WindowSpec, natural_window
+from radiofix.signals.windows import MOST_SCANS, Means, Windows, WindowSpec, natural_window, survey_windows
 
 _SLOWEST_REPORT_MS = 5_500
 _LEAST_WHOLE_READINGS = 3
 
 
-def _window(survey: Survey, options: WindowOptions) -> WindowSpec:
+def window_for(survey: Survey, options: WindowOptions) -> WindowSpec:
     natural = natural_window(survey)
     chosen = natural.overridden(options.window, options.window_seconds)
-    if options != WindowOptions() or natural.scans == MOST_SCANS:
+    windows = survey_windows(survey, natural)
+    if (
+        options != WindowOptions()
+        or natural.scans == MOST_SCANS
+        or np.median(windows.stop - windows.start) > 1
+    ):
         return chosen
     # The survey's scans are whole, but live readings may still come one by one, each every few seconds.
     few, usual = np.quantile(np.diff(survey.scans.indptr), [0.1, 0.5]).tolist()
@@ -47,15 +52,19 @@ class RadioMap:
     def fit(cls, survey: Survey, options: WindowOptions, training: Training) -> tuple[Any, Expected | None]:
         from radiofix.models.radio_map.training import train  # a worker has no use for its imports
 
-        return train(survey, _window(survey, options), training)
+        trained = train(survey, window_for(survey, options), training)
+        return trained.model, trained.expected
 
     def estimate(self, windows: Windows) -> Estimates:
-        means, heading_deg = by_radio(windows, self.radio_of).means(), windows.heading_deg[windows.stop - 1]
-        floor_count = len(self.fingerprints.floor_spots) - 1
-        found = posterior(self.atlas, Weights(self.weights, self.radius), floor_count, means, heading_deg)
+        means = by_radio(windows, self.radio_of).means()
+        found = self.posterior(means, windows.heading_deg[windows.stop - 1])
         np.maximum(found.accuracy_m, np.float32(self.least_accuracy_m), out=found.accuracy_m)
         match_fingerprints(self.fingerprints, self.atlas, means, found)
         return Estimates(found.floor_probability, found.xy, found.accuracy_m, self.steady_share, self.lag_s)
+
+    def posterior(self, means: Means, heading_deg: Float32s) -> Posterior:
+        floor_count = len(self.fingerprints.floor_spots) - 1
+        return posterior(self.atlas, Weights(self.weights, self.radius), floor_count, means, heading_deg)
 
     def learned(self) -> Learned:
         settings = {

@@ -1,16 +1,14 @@
 """For each AP, the chance of hearing it at any place, and its level there if heard."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.linalg import blas, lapack
-from scipy.spatial import KDTree
 
 from radiofix.models.radio_map.field import PATCH_VISITS, Field, Patch
 from radiofix.models.radio_map.visits import Visits
 from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s, row_of_each
-from radiofix.signals.survey import apart
 from radiofix.signals.windows import Means
 
 AUDIBLE_CHANCE = 0.04
@@ -20,7 +18,7 @@ _USUAL_LEVELS = np.array([2.0, 3.0, 10.0, 60.0, 40.0, 1.0, 2.0, 2.0, 3.0, 5.0])
 _USUAL_HEARING = np.array([0.002, 0.003, 0.02, 0.1, 0.03, 0.002, 0.003, 0.01, 0.01, 0.08])
 _PATCHES = 60
 _FAINT_QUANTILE = 0.12
-_NEAR_VISITS = 12
+_LIVE_NOISE_DB2 = 16.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,16 @@ class SignalModel:
             Field.fit(visits, hearing, _USUAL_HEARING, None),
         )
 
+    def with_live_noise(self) -> Self:
+        """For a survey of one row a point. Such rows are often averages, and smoother than any live scan."""
+        hidden = max(_LIVE_NOISE_DB2 - self.levels.noise, 0.0)
+        return replace(self, levels=replace(self.levels, hidden_noise=hidden))
+
+    @property
+    def smoothness(self) -> float:
+        """Live errors over those of held-out rows, which stay too good even with independent noise added."""
+        return (1 + self.levels.hidden_noise / _LIVE_NOISE_DB2) ** 0.5
+
     def predict(
         self, visits: Visits, rows: Int64s, xy: Float64s, facings: Float64s
     ) -> tuple[Int64s, Float32s]:
@@ -80,17 +88,6 @@ class SignalModel:
         maps[1] += self.faint_dbm
         maps[2] = np.maximum(self.levels.total - maps[2], self.levels.noise)
         return aps[audible], maps.reshape(3, len(audible), len(facings), len(xy))
-
-    def variance(self, visits: Visits, rows: Int64s, floor: Int32s, xy: Float64s, xy_floor: Int32s) -> float:
-        """The typical variance of a level at these places, on a map made from these visits."""
-        places = KDTree(apart(floor[rows], visits.xy[rows]))
-        count = range(1, min(_NEAR_VISITS, len(rows)) + 1)
-        variances = []
-        for place, near in zip(xy, rows[places.query(apart(xy_floor, xy), count)[1]], strict=True):
-            known = self.levels.among(visits, near) + np.diag(self.levels.noise_of(visits.windows[near]))
-            wanted = self.levels.towards(visits, near, place[None], np.zeros((1, 2)))[:, 0]
-            variances.append(self.levels.total - wanted @ np.linalg.solve(known, wanted))
-        return float(np.median(variances))
 
 
 def _window_variance(visits: Visits, means: Means) -> float | None:

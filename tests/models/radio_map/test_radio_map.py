@@ -1,4 +1,4 @@
-"""The default model on simulated sites of many shapes, and on the real library."""
+"""The radio map on simulated sites of many shapes, and on the real library."""
 
 from dataclasses import replace
 
@@ -10,12 +10,14 @@ import radiofix
 from radiofix.models.estimator import Training
 from radiofix.models.model import fit_model
 from radiofix.models.radio_map import RadioMap
+from radiofix.models.radio_map.training import train
 from radiofix.offline.baselines import Baselines
 from radiofix.offline.locating import locate_scans
 from radiofix.offline.scoring import score_model
 from radiofix.signals.arrays import row_of_each
 from radiofix.signals.scans import NO_TIME
 from radiofix.signals.survey import Survey
+from radiofix.signals.windows import WindowSpec, spaced_rows, survey_windows
 from radiofix.simulator import BLE, START_MS, WIFI, Crowd, grid_survey, office, survey_at
 
 
@@ -142,6 +144,34 @@ def test_missing_aps_widen_the_circle_enough(model, small_walks):
     assert part.coverage > 0.85
 
 
+def test_an_averaged_survey_does_not_promise_what_only_averages_can_give():
+    world = office(replace(WIFI, noise_db=6), storeys=1, corridors=1, rooms_along=5)
+    raw = grid_survey(world, scans=20)
+    means = survey_windows(raw, WindowSpec(20, 60_000)).take(np.arange(19, len(raw), 20)).means()
+    averaged = raw.take(np.arange(0, len(raw), 20))
+    averaged = with_scans(averaged, indptr=means.indptr, ap=means.ap, rssi_dbm=means.rssi_dbm)
+    assert score_model(fit(averaged), walks(world), track=False).coverage > 0.86
+
+
+def test_circles_allow_for_how_the_surveys_own_days_differ(floor):
+    def day(number, drift_db):
+        survey = grid_survey(floor, scans=3, seed=number)
+        scans, rng = survey.scans, np.random.default_rng(number)
+        rssi_dbm = scans.rssi_dbm + rng.normal(0, drift_db, len(scans.aps)).astype(np.float32)[scans.ap]
+        return with_scans(survey, rssi_dbm=rssi_dbm, time_ms=scans.time_ms + number * 86_400_000)
+
+    def live_ratio(days):
+        return train(Survey.concat(days), WindowSpec(1, 0), Training()).live_ratio
+
+    assert live_ratio([day(0, 5)]) == 1
+    assert live_ratio([day(0, 5), day(1, 5)]) > 1.05 > live_ratio([day(0, 0), day(1, 0)])
+
+
+def test_whole_scans_that_come_fast_are_averaged(floor):
+    fast, slow = (survey_at(floor, [(3, 3), (9, 3)], scans=9, period_ms=period) for period in (300, 2000))
+    assert [len(spaced_rows(survey_windows(each, fit(each).window))) for each in (fast, slow)] == [6, 18]
+
+
 def test_unknown_aps_change_nothing(model, small_walks):
     scans = small_walks.scans
     renamed = replace(scans, aps=("stranger", *scans.aps[1:]))
@@ -213,7 +243,9 @@ def test_a_map_that_would_be_read_out_of_bounds_is_refused(model, name, damage):
 @pytest.mark.parametrize(("site", "most_m"), [("library", 2.1), ("library-heading", 1.5)])
 def test_the_real_library(shared_data, site, most_m):
     folder = shared_data / "sites" / site
-    result = radiofix.evaluate(radiofix.train(folder / "survey.parquet"), folder / "test.parquet")
+    result = radiofix.evaluate(
+        radiofix.train(folder / "survey.parquet", model="radio-map"), folder / "test.parquet"
+    )
     assert result.mean_error_m < most_m
     assert result.floor_hits > 0.995
-    assert 0.85 < result.coverage < 0.95
+    assert 0.85 < result.coverage < 0.97
