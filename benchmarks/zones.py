@@ -2,8 +2,12 @@
 
 The simulated office is cut into strips 12 m wide, whose edges follow no wall. Parked devices stand exactly
 on an edge for ten minutes; walkers go the length of a corridor at 1.2 m/s. Each scans once a second.
+It is also cut into rooms of 4 m, with devices parked anywhere.
 """
 
+from itertools import product
+
+import click
 import numpy as np
 import shapely
 
@@ -23,7 +27,9 @@ DEVICES = 200
 SPEED_M_PER_S = 1.2
 
 
-def events(model: Model, world: World, paths: np.ndarray, rng: np.random.Generator) -> list[Event]:
+def events(
+    model: Model, world: World, paths: np.ndarray, rng: np.random.Generator, zones=None
+) -> list[Event]:
     """`paths` is (devices, seconds, 2), on the lowest floor. A device's id is its number."""
     bounds = (-100.0, *EDGES_X, 200.0)
     strips = [
@@ -32,7 +38,7 @@ def events(model: Model, world: World, paths: np.ndarray, rng: np.random.Generat
     device, second = np.indices(paths.shape[:2]).reshape(2, -1)
     ids, lowest = device.astype(str).astype(object), np.zeros(len(device), np.int32)
     scans = world.hear(ids, START_MS + 1000 * second, paths.reshape(-1, 2), lowest, rng).scans
-    return Engine(model, Site(zones=tuple(strips))).process(scans.numbered_from(model.aps)).events
+    return Engine(model, Site(zones=tuple(zones or strips))).process(scans.numbered_from(model.aps)).events
 
 
 def false_events(model: Model, world: World, rng: np.random.Generator) -> float:
@@ -40,6 +46,17 @@ def false_events(model: Model, world: World, rng: np.random.Generator) -> float:
     depth_m = world.buildings[0].size_m[1]
     places = np.column_stack([rng.choice(EDGES_X, DEVICES), rng.uniform(1, depth_m - 1, DEVICES)])
     found = events(model, world, np.repeat(places[:, None], 600, axis=1), rng)
+    return sum(event.time > START_MS for event in found) / DEVICES
+
+
+def rooms_of_4_m(floor: str) -> list[Zone]:
+    corners = product(range(-4, 52, 4), range(-4, 36, 4))
+    return [Zone(f"{x} {y}", floor, shapely.box(x, y, x + 4, y + 4)) for x, y in corners]
+
+
+def false_events_in_rooms(model: Model, world: World, rng: np.random.Generator) -> float:
+    places = rng.uniform(1, world.buildings[0].size_m - 1, (DEVICES, 2))
+    found = events(model, world, np.repeat(places[:, None], 600, axis=1), rng, rooms_of_4_m(world.floors[0]))
     return sum(event.time > START_MS for event in found) / DEVICES
 
 
@@ -55,37 +72,41 @@ def delays_s(model: Model, world: World, rng: np.random.Generator) -> np.ndarray
     return (entered_s[:, 1:] - (np.array(EDGES_X) - start_x[:, None]) / SPEED_M_PER_S).ravel()
 
 
-def false_events_on_real_tag() -> float:
-    """Per ten minutes, at held-out survey points of `office-ble`, with an edge through each point."""
+def false_events_on_real_tag(kind: str) -> np.ndarray:
+    """Per ten minutes, at held-out survey points of `office-ble`: on an edge, and among rooms."""
     survey = read_survey(SITES_FOLDER / "office-ble" / "survey.parquet")
-    point, fold, count, minutes = groups(survey), folds(survey, 3, 0), 0, 0.0
+    point, fold, counts, minutes = groups(survey), folds(survey, 3, 0), np.zeros(2), 0.0
     for held_out in range(3):
-        model = fit_model(survey.take(np.flatnonzero(fold != held_out)), DEFAULT_KIND, {}, Training())
+        model = fit_model(survey.take(np.flatnonzero(fold != held_out)), kind, {}, Training())
         for number in np.unique(point[fold == held_out]):
             stay = survey.take(np.flatnonzero(point == number))
-            edge_x, time_ms = stay.xy[0, 0], stay.scans.time_ms
-            sides = [
-                Zone(str(far_x), stay.floors[0], shapely.box(edge_x, -99, far_x, 99)) for far_x in (-99, 99)
-            ]
-            found = (
-                Engine(model, Site(zones=tuple(sides))).process(stay.scans.numbered_from(model.aps)).events
-            )
-            # The track begins at a single packet, so it gets ten seconds to find the tag.
-            count += sum(event.time > time_ms[0] + 10_000 for event in found)
-            minutes += (np.ptp(time_ms) - 10_000) / 60_000
-    return 10 * count / minutes
+            edge_x, floor, scans = stay.xy[0, 0], stay.floors[0], stay.scans.numbered_from(model.aps)
+            sides = [Zone(str(far_x), floor, shapely.box(edge_x, -99, far_x, 99)) for far_x in (-99, 99)]
+            for layout, zones in enumerate((sides, rooms_of_4_m(floor))):
+                found = Engine(model, Site(zones=tuple(zones))).process(scans).events
+                # The track begins at a single packet, so it gets ten seconds to find the tag.
+                counts[layout] += sum(event.time > scans.time_ms[0] + 10_000 for event in found)
+            minutes += (np.ptp(scans.time_ms) - 10_000) / 60_000
+    return 10 * counts / minutes
 
 
-def main() -> None:
-    print("| Devices | False events per device in 10 min | Crossing reported after, median | Within 5 s |")
-    print("|---|---|---|---|")
+@click.command(help=__doc__)
+@click.option("--model", "kind", default=DEFAULT_KIND)
+def main(kind: str) -> None:
+    print(
+        "| Devices | False events, on an edge | Among rooms | Crossing reported after, median | Within 5 s |"
+    )
+    print("|---|---|---|---|---|")
     for name, radio in (("Wi-Fi phones, simulated", WIFI), ("BLE tags, simulated", BLE)):
         world, rng = office(radio, seed=7), np.random.default_rng(7)
-        model = fit_model(grid_survey(world), DEFAULT_KIND, {}, Training())
+        model = fit_model(grid_survey(world), kind, {}, Training())
         false, delay_s = false_events(model, world, rng), delays_s(model, world, rng)
-        print(f"| {name} | {false:.2f} | {np.median(delay_s):.1f} s | {np.mean(delay_s <= 5):.1%} |")
+        cells = f"{false:.2f} | {false_events_in_rooms(model, world, rng):.2f} | {np.median(delay_s):.1f} s"
+        print(f"| {name} | {cells} | {np.mean(delay_s <= 5):.1%} |", flush=True)
     if SITES_FOLDER.is_dir():
-        print(f"| The real tag of `office-ble` | {false_events_on_real_tag():.2f} | | |")
+        print(
+            "| The real tag of `office-ble` | {:.2f} | {:.2f} | | |".format(*false_events_on_real_tag(kind))
+        )
 
 
 if __name__ == "__main__":

@@ -37,6 +37,9 @@ _PLACE: dict[str, Any] = {"type": (str, float, float, str), "multiple": True, "m
 @click.option(
     "--period", type=click.FloatRange(0.05, 3600), default=1.0, help="Seconds between a device's scans."
 )
+@click.option(
+    "--motion", is_flag=True, help="Phones send `odometer` and `moving`, and the site file has walls."
+)
 @click.option("--stand", **_PLACE, help="Add a phone that stands here, as a surveyor does.")
 @click.option(
     "--stand-in", type=(str, str), multiple=True, metavar="ID ROOM", help="The same, in a room such as 104."
@@ -55,6 +58,7 @@ def simulate(
     tags: int | None,
     walking: float,
     period: float,
+    motion: bool,
     stand: Standing,
     stand_in: tuple[tuple[str, str], ...],
     stand_tag: Standing,
@@ -72,7 +76,7 @@ def simulate(
     if out:
         from radiofix.simulator.export import write_scene
 
-        click.echo("\n".join(f"Wrote {path}" for path in write_scene(site, out)))
+        click.echo("\n".join(f"Wrote {path}" for path in write_scene(site, out, motion=motion)))
         return
 
     import uvloop
@@ -90,7 +94,9 @@ def simulate(
         crowds, (site.wifi, site.ble), counts, (stand, stand_tag), strict=True
     ):
         if count:
-            crowds[name].append(Crowd(world, count, walking=walking, period_ms=period_ms, name=name))
+            crowds[name].append(
+                Crowd(world, count, walking=walking, period_ms=period_ms, name=name, motion=motion)
+            )
         if places:
             crowds[name].append(Crowd.standing(world, places, period_ms))
     topics = {"phone": settings.scans_topic, "tag": settings.reports_topic}

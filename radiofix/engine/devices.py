@@ -80,6 +80,11 @@ class Devices:
         self._type_keys = type_keys
         self._retype(self.in_use())
 
+    def set_particles(self, slots: Int64s, packed: Sequence[bytes]) -> None:
+        for slot, each in zip(slots.tolist(), packed, strict=True):
+            self.particles[slot] = each
+        self.records["particles_bytes"][slots] = list(map(len, packed))
+
     def snapshots(self, slots: Int64s) -> list[bytes]:
         records = self._bytes[slots].view(f"V{RECORD.itemsize}").ravel().tolist()
         stays, particles, recent = self.stays, self.particles, self.recent

@@ -1,4 +1,4 @@
-"""The engine: scans ► admission ► windows ► model ► tracker ► zones ► fixes.
+"""The engine: scans ► admission ► windows ► model ► tracker ► odometer ► walls ► zones ► fixes.
 
 The worker, `locate` and `evaluate` all run this. The same scans in the same order for each device give the
 same fixes, however they are batched, and whether or not snapshots carried the devices in between.
@@ -10,12 +10,13 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from radiofix.engine import admission, recent, tracker
+from radiofix.engine import admission, recent
 from radiofix.engine.admission import Limits as Limits
 from radiofix.engine.admission import Stamps, Steps
 from radiofix.engine.devices import Devices
 from radiofix.engine.floors import Floors, check_fit
 from radiofix.engine.layout import Layout
+from radiofix.engine.positioning import Positioner
 from radiofix.engine.reporter import Outcome as Outcome
 from radiofix.engine.reporter import Recorded, Reporter
 from radiofix.engine.shapes import key_of
@@ -28,14 +29,24 @@ from radiofix.site.site import Site
 
 # Why a scan gave no fix, and what else is worth counting.
 NO_FIX_REASONS = ("empty", "unknown_aps", "duplicate", "late", "outside")
-NOTICES = ("clock_jumped", "changed_partition", "evicted")
+NOTICES = ("clock_jumped", "changed_partition", "evicted", "odometer_set_aside")
 
 
 class Engine:
     def __init__(
-        self, model: Model, site: Site | None = None, limits: Limits | None = None, record: Recorded = "none"
+        self,
+        model: Model,
+        site: Site | None = None,
+        limits: Limits | None = None,
+        record: Recorded = "none",
+        *,
+        hindsight: bool = False,
     ) -> None:
-        """`record` says whose moves to give out."""
+        """`record` says whose moves to give out.
+
+        With `hindsight` a fix also uses later scans, so one batch must hold all that there is of a device.
+        """
+        self._hindsight = hindsight
         self.limits, self._record, self._devices = limits or Limits(), record, Devices()
         self._use(model, Layout.of(site or Site()))
 
@@ -52,17 +63,22 @@ class Engine:
         self._use(model, self.layout)
         self._carry_over(self._devices.in_use())
 
-    def use_site(self, site: Site | Layout) -> Outcome:
+    def use_site(self, site: Site | Layout, most: int | None = None) -> Outcome:
         """Tracks carry over, and stays follow the new zones. A site that is refused changes nothing."""
         self._use(self.model, site if isinstance(site, Layout) else Layout.of(site, self.layout))
-        return self.rezone()
+        return self.rezone(most)
 
-    def rezone(self) -> Outcome:
-        """Applies the site to devices whose snapshots were made under another, as their next scan would."""
+    def rezone(self, most: int | None = None) -> Outcome:
+        """Applies the site to so many `stale` devices, as their next scan would."""
         outcome = Outcome()
-        slots = self._reporter.rezone(self._devices.in_use(), outcome)
+        slots = self._reporter.rezone(self._stale()[:most], outcome)
         self._note_changes(slots, self._devices.records["partition"][slots].astype(np.int64), outcome)
         return outcome
+
+    @property
+    def stale(self) -> int:
+        """How many devices' stays were worked out under another site."""
+        return len(self._stale())
 
     def process(
         self,
@@ -145,7 +161,12 @@ class Engine:
         self.model, self.layout, self._floors = model, layout, Floors(model, layout.site)
         self._model_key, self._frame_key = key_of(model.id), key_of(repr(model.frame)) if model.frame else 0
         self._reporter = Reporter(self._devices, layout, self._floors, model.id, self.limits, self._record)
+        self._positioner = Positioner(self._devices, self._floors, layout.grounds)
         self._devices.use_register(layout.type_keys)
+
+    def _stale(self) -> Int64s:
+        records = self._devices.records
+        return np.flatnonzero((records["site_key"] != self._reporter.site_key) & (records["version"] != 0))
 
     def _usable(self, scans: Scans, outcome: Outcome) -> Int64s:
         """The scans that heard a known AP. The others take no memory and change no state."""
@@ -200,8 +221,10 @@ class Engine:
     def _locate(
         self, scans: Scans, steps: Steps, windows: Windows, estimates: Estimates, outcome: Outcome
     ) -> None:
-        at = tracker.follow(self._devices.records["track"], *steps[1:5], estimates)
-        at = at._replace(xy=self._floors.onto_plans(at.floor, at.xy))
+        place = self._positioner.in_hindsight if self._hindsight else self._positioner.live
+        at, set_aside = place(scans, steps, estimates)
+        if set_aside:
+            outcome.counts["odometer_set_aside"] += set_aside
         fixes = self._reporter.report(
             steps, scans.device[steps.row], at, np.zeros(len(steps.row), bool), outcome
         )
@@ -246,5 +269,6 @@ class Engine:
         track["floor"][slots], track["in_doubt"][slots] = floor, True
         track["usual_m2"][slots[(floor < 0) | (records["frame_key"][slots] != self._frame_key)]] = 0
         records["model_key"][slots], records["frame_key"][slots] = self._model_key, self._frame_key
+        self._devices.set_particles(slots, [b""] * len(slots))
         for slot in slots.tolist():
             self._devices.recent[slot] = b""

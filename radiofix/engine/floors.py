@@ -1,4 +1,4 @@
-"""A model's floors as the site knows them: their keys, and their place on Earth."""
+"""A model's floors as the site knows them: their keys, their axes and their place on Earth."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,10 @@ import shapely
 from radiofix.engine.shapes import key_of
 from radiofix.errors import RadiofixError
 from radiofix.models.model import Model
-from radiofix.signals.arrays import Bools, Float64s, Int64s
+from radiofix.signals.arrays import Bools, Complexes, Float64s, Int64s
 from radiofix.site.outlines import Outline
 from radiofix.site.placement import Placement
-from radiofix.site.site import Site
+from radiofix.site.site import Floor, Site
 
 _FAR_M = 1000.0  # no zone lies this far from all of its floor's survey
 _OFF_GROUND_M = 1.5  # a survey's own error may put a point this deep in a wall
@@ -26,6 +26,11 @@ class Floors:
         self.keys = np.array([*map(key_of, model.floors), 0], np.int64)
         self.label_of_key = {key_of(label): label for label in (*site.floors, *model.floors)}
         self._frame = model.frame
+        # A survey in degrees has y to the north, wherever the site does not place its floor.
+        floors = [site.floors.get(label) for label in model.floors]
+        self._site_floors = [
+            floor if floor and (floor.earth or not model.frame) else None for floor in floors
+        ]
         self._placements = {
             number: earth
             for number, label in enumerate(model.floors)
@@ -46,6 +51,13 @@ class Floors:
             xy[rows] = earth.to_metres(*self._frame.to_degrees(xy[rows]))
         return xy
 
+    def along_axes(self, floor: Int64s, east_north: Float64s) -> Complexes:
+        """`in_axes_of` each one's floor."""
+        result = np.full(len(floor), complex(np.nan, np.nan))
+        for number in set(floor.tolist()) - {-1}:
+            result[floor == number] = in_axes_of(self._site_floors[number], east_north[floor == number])
+        return result
+
     def degrees(self, floor: Int64s, xy: Float64s) -> Float64s | None:
         """(n, 2) latitudes and longitudes, NaN where unknown; None where no floor has any."""
         if self._frame is None and not self._placements:
@@ -58,6 +70,14 @@ class Floors:
     def _placed(self, floor: Int64s) -> Iterator[tuple[Bools, Placement]]:
         for number in self._placements.keys() & set(floor.tolist()):
             yield floor == number, self._placements[number]
+
+
+def in_axes_of(floor: Floor | None, east_north: Float64s) -> Complexes:
+    """(n, 2) metres east and north as x + iy. With no floor, y is north."""
+    vectors: Complexes = east_north[:, 0] + 1j * east_north[:, 1]
+    if floor and floor.earth:
+        vectors = vectors * np.exp(1j * np.radians(floor.earth.bearing_deg))
+    return vectors.conj() if floor and floor.y_down else vectors
 
 
 def check_fit(model: Model, site: Site) -> None:

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from radiofix.engine.ground import Grid, Grounds, grid_of, joined
 from radiofix.engine.shapes import Shapes, key_of, lay_out
 from radiofix.signals.arrays import Int64s, Texts
 from radiofix.site.site import Site, Zone
@@ -22,11 +23,19 @@ class Layout:
     zone_keys: Int64s
     key: int  # changes when a zone does
     type_keys: Mapping[str, int]  # of each registered device
+    grids: Mapping[str, Grid]  # of each floor that has walkable ground
+    grounds: Grounds
 
     @classmethod
     def of(cls, site: Site, before: "Layout | None" = None) -> Self:
         """What has not changed is taken from the layout `before`."""
         zones, shapes = lay_out(site.zones)
+        grids = {}
+        for label, floor in site.floors.items():
+            if before and label in before.grids and before.site.floors[label].walkable == floor.walkable:
+                grids[label] = before.grids[label]
+            elif floor.walkable is not None:
+                grids[label] = grid_of(floor.walkable)
         return cls(
             site=site,
             zones=zones,
@@ -35,4 +44,6 @@ class Layout:
             zone_keys=np.append(shapes.key, 0),
             key=zlib.crc32(shapes.key.tobytes() + shapes.edges.tobytes()),
             type_keys={device: key_of(site.types.get(device, "")) for device in site.names},
+            grids=grids,
+            grounds=joined(grids),
         )

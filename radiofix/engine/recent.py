@@ -15,7 +15,7 @@ from radiofix.engine.admission import Steps
 from radiofix.jit import njit
 from radiofix.signals.arrays import Bools, Float32s, Int32s, Int64s, offsets
 from radiofix.signals.scans import Scans
-from radiofix.signals.windows import Windows, WindowSpec, window_starts
+from radiofix.signals.windows import Windows, WindowSpec
 
 _Words = NDArray[np.uint32]
 _HEADER_WORDS = 3
@@ -45,8 +45,7 @@ def extend(
     word_bounds = offsets(np.fromiter(map(len, packed), np.int64, len(packed))) // words.itemsize
     new = scans.heading_deg, scans.indptr, scans.ap, scans.rssi_dbm
     place, fresh, pool = _merge(words, word_bounds, steps, bounds, new, ap_count)
-    fresh |= np.diff(pool.indptr) >= spec.whole_readings
-    start = window_starts(pool.time_ms, fresh, spec.scans, spec.span_ms)[place]
+    start = spec.starts(pool.time_ms, pool.indptr, pool.ap, fresh)[place]
     windows = Windows(start, place + 1, **pool._asdict(), ap_count=ap_count)
 
     # The next scan takes one place in the window itself.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from radiofix.engine import motion
-from radiofix.engine.motion import CHANCE, COLUMNS, MODES, PP, STILL, X, Y, compiled
+from radiofix.engine.motion import CHANCE, COLUMNS, MODES, PP, STILL, Tracking, X, Y, compiled
 from radiofix.models.estimator import Estimates
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s
 
@@ -27,28 +27,30 @@ TRACK = np.dtype(
         ("parked_s", np.float32),
         ("stray_x", np.float32),  # the last estimate, if it contradicted the track; or else NaN
         ("stray_y", np.float32),
+        (
+            "off_variances",
+            np.float32,
+        ),  # how far estimates have lately been from a dot that is said to be still
+        ("disbelief_s", np.float32),  # for how much longer the accelerometer is taken to be stuck
         ("in_doubt", np.bool_),  # another model made it, whose survey may have been shifted or relabelled
         ("modes", np.float32, (MODES, COLUMNS)),
     ],
     align=True,
 )
 
-_RADIUS_SIGMAS = 2.146  # holds 90% of a round Gaussian
+RADIUS_SIGMAS = 2.146  # holds 90% of a round Gaussian
 _LEAST_ACCURACY_M = 0.05
-_FLOOR_STAY_S = 200.0
-_MOST_FLOOR_ODDS = 30.0  # from one estimate, however sure its model is
+FLOOR_STAY_S = 200.0
+MOST_FLOOR_ODDS = 30.0  # from one estimate, however sure its model is
 _CONTRADICTION = 25.0  # squared standard deviations
-_VAGUE = 4.0  # times the usual variance
-_USUAL_S = 9.0  # how long the circle remembers
-_OVERLAP = 0.2  # two windows count as independent once this share of their span lies between them
+_STALE = 4.0  # the usual variance is never more than this many times the newest
 _FADING_S = 2.5
-_AGE = 0.5  # an estimate is this share of its window's span old
-_LEAD = 5.0  # of the model's lag, since the filter's velocity falls short of the device's
-_MOST_LEAD_S = 1.5
 _UNSURE_JITTER = 1 / 3  # of the jitter stays in the circle: live errors are steadier than a survey's
 _SLACK_SIGMAS = 0.25
 _SLACK_JITTERS = 0.75
 _SETTLING_S = 3.5
+_STUCK_VARIANCES, _STUCK_S = 4.0, 300.0
+_FITTED = Tracking()
 
 
 class Positions(NamedTuple):
@@ -74,29 +76,36 @@ def follow(
     advances: Bools,
     restarts: Bools,
     estimates: Estimates,
+    moving: Float32s | None = None,
+    tuning: Tracking = _FITTED,
 ) -> Positions:
     """The position after each estimate. Rows come grouped by `slot`, oldest first; `tracks[slot]` moves on.
 
     A row that `restarts` begins a new track. One that does not advance is provisional, and changes no state.
+    `moving` is the device's own word: 1, 0 or NaN.
     """
     count = len(slot)
     out = Positions(np.empty(count, np.int64), np.empty((count, 2)), np.empty(count, np.float32))
     span_ms = np.zeros(count, np.int64) if estimates.span_ms is None else estimates.span_ms
     found = estimates.floor_probability, estimates.xy, estimates.accuracy_m, span_ms
     error = float(estimates.steady_share), float(estimates.lag_s)
-    _follow(tracks, (slot, time_ms, advances, restarts), found, error, out)
+    moving = np.full(count, np.nan, np.float32) if moving is None else moving
+    _follow(tracks, (slot, time_ms, advances, restarts, moving), found, error, tuning, out)
     return out
 
 
 @compiled
-def _follow(tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, float], out: Positions) -> None:
-    slot, time_ms, advances, restarts = steps
+def _follow(
+    tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, float], tuning: Tracking, out: Positions
+) -> None:
+    slot, time_ms, advances, restarts, moving = steps
     floor_probability, xy, accuracy_m, span_ms = found
     (steady_share, lag_s), (out_floor, out_xy, out_accuracy_m) = error, out
     draft, before, modes = np.empty(1, TRACK), np.empty((MODES, COLUMNS)), np.empty((MODES, COLUMNS))
     for row in range(len(slot)):
         if restarts[row]:
-            tracks[slot[row]].usual_m2 = 0
+            track = tracks[slot[row]]
+            track.usual_m2, track.off_variances, track.disbelief_s = 0, 0, 0
         chances = floor_probability[row]
         best = chances.argmax()
         if not (
@@ -107,7 +116,7 @@ def _follow(tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, fl
         draft[0] = tracks[slot[row]]
         track = draft[0]
         gap_s, span_s = max(time_ms[row] - track.time_ms, 1) / 1000, span_ms[row] / 1000
-        repeats = max(_OVERLAP * span_s / gap_s, 1.0)  # how many overlapping windows count as one
+        repeats = max(tuning.overlap * span_s / gap_s, 1.0)  # how many overlapping windows count as one
         # Moving during a window averages out some of the fading that a parked device is stuck with.
         faded = span_s / (span_s + _FADING_S)
         fresh = track.usual_m2 == 0 or _leaves_floor(track, chances, best, gap_s, repeats)
@@ -117,25 +126,26 @@ def _follow(tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, fl
             track.in_doubt, track.parked_s = False, 0
         floor = best if fresh else track.floor
         x, y = xy[row, floor, 0] - track.x, xy[row, floor, 1] - track.y
-        variance_m2 = (max(accuracy_m[row, floor], _LEAST_ACCURACY_M) / _RADIUS_SIGMAS) ** 2
+        variance_m2 = (max(accuracy_m[row, floor], _LEAST_ACCURACY_M) / RADIUS_SIGMAS) ** 2
         jitter_m2, steady_m2 = (1 - steady_share) * variance_m2, steady_share * track.usual_m2
 
         if not fresh:
             for mode in range(MODES):
                 for column in range(COLUMNS):
                     before[mode, column] = track.modes[mode, column]
-            motion.predict(before, modes, gap_s, track.parked_s, steady_m2)
+            if moving[row] == 1:
+                track.parked_s = 0
+            motion.predict(before, modes, gap_s, track.parked_s, steady_m2, tuning)
+            if not np.isnan(moving[row]) and _believes(track, moving[row] == 1, x * x + y * y, gap_s):
+                motion.heed(modes, moving[row] == 1, gap_s)
             if chances[floor] > 0 and np.isfinite(x + y + accuracy_m[row, floor]):
-                doubt = min(chances[best] / chances[floor], 10)
-                # So vague an estimate, such as one from the first packet after a gap, is mostly jitter.
-                jitter_m2 += max(variance_m2 - _VAGUE * track.usual_m2, 0)
-                age_s = _AGE * span_s + min(_LEAD * lag_s, _MOST_LEAD_S)
-                surprise = motion.correct(modes, x, y, doubt * jitter_m2, faded * steady_m2, repeats, age_s)
+                age_s = tuning.age * span_s + min(tuning.lead * lag_s, tuning.most_lead_s)
+                surprise = motion.correct(modes, (x, y), jitter_m2, repeats, age_s, tuning)
                 change = variance_m2 / track.usual_m2
-                track.usual_m2 *= min(change ** (1 - np.exp(-gap_s / _USUAL_S)), _VAGUE * change)
+                track.usual_m2 *= min(change ** (1 - np.exp(-gap_s / tuning.usual_s)), _STALE * change)
                 fresh = _has_jumped(track, x, y, surprise, variance_m2, gap_s)
         if fresh:
-            motion.start(modes, jitter_m2)
+            motion.start(modes, jitter_m2, tuning)
             track.floor, track.x, track.y = floor, xy[row, floor, 0], xy[row, floor, 1]
             track.usual_m2, track.parked_s, track.other_floor_odds, track.stray_x = variance_m2, 0, 0, np.nan
         else:
@@ -145,7 +155,7 @@ def _follow(tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, fl
         steady_m2 = steady_share * track.usual_m2 * (1 - faded * (1 - modes[STILL, CHANCE]))
         least_jitter_m2 = _UNSURE_JITTER * (1 - steady_share) * track.usual_m2
         jitter_m2 = max(_show(track, modes, steady_share), least_jitter_m2)
-        out_accuracy_m[row] = _RADIUS_SIGMAS * np.sqrt(steady_m2 + jitter_m2)
+        out_accuracy_m[row] = RADIUS_SIGMAS * np.sqrt(steady_m2 + jitter_m2)
         out_floor[row], out_xy[row, 0], out_xy[row, 1] = floor, track.x, track.y
         if advances[row]:
             tracks[slot[row]] = draft[0]
@@ -155,10 +165,22 @@ def _follow(tracks: NDArray[Any], steps: Any, found: Any, error: tuple[float, fl
 def _leaves_floor(track: Any, chances: Float32s, best: int, gap_s: float, repeats: float) -> bool:
     """Updates the odds that the device is on another floor by now."""
     own = chances[track.floor] + 1e-9
-    evidence = min(max((1 - own) / own, 1 / _MOST_FLOOR_ODDS), _MOST_FLOOR_ODDS) ** (1 / repeats)
-    prior = gap_s / (_FLOOR_STAY_S + 2 * track.parked_s)
-    track.other_floor_odds = min((track.other_floor_odds + prior) * evidence, _MOST_FLOOR_ODDS)
+    evidence = min(max((1 - own) / own, 1 / MOST_FLOOR_ODDS), MOST_FLOOR_ODDS) ** (1 / repeats)
+    prior = gap_s / (FLOOR_STAY_S + 2 * track.parked_s)
+    track.other_floor_odds = min((track.other_floor_odds + prior) * evidence, MOST_FLOOR_ODDS)
     return best != track.floor and track.other_floor_odds > 1
+
+
+@compiled
+def _believes(track: Any, moving: bool, off_m2: float, gap_s: float) -> bool:
+    """Whether to take an accelerometer's word. Not for a while, once a still device's estimates walk away."""
+    if moving:
+        track.off_variances, track.disbelief_s = 0, 0
+    elif off_m2 == off_m2:
+        off = min(off_m2 / track.usual_m2, 3 * _STUCK_VARIANCES)
+        track.off_variances += min(gap_s / _SETTLING_S, 0.3) * (off - track.off_variances)
+        track.disbelief_s = _STUCK_S if track.off_variances > _STUCK_VARIANCES else track.disbelief_s - gap_s
+    return track.disbelief_s <= 0
 
 
 @compiled

@@ -20,15 +20,15 @@ _MOVE_JITTER = 0.15  # of a move's accuracy, as a standard deviation
 class Smoothing(NamedTuple):
     """Fitted by `python -m benchmarks.fit_tracker`."""
 
-    speed_m_per_s: float = 0.7  # along each axis, in the first pass
-    turn_s: float = 5.0  # how long a velocity lasts
+    speed_m_per_s: float = 0.4  # along each axis, in the first pass
+    turn_s: float = 10.0  # how long a velocity lasts
     least_speed_m_per_s: float = 0.05
     speed_gain: float = 1.5  # since a smoothed velocity falls short
     tail: float = 4.0  # degrees of freedom
-    jitter: float = 0.15  # the least share of an estimate's variance
+    jitter: float = 0.075  # the least share of an estimate's variance
     overlap: float = 0.5  # two windows count as independent once this share of their span lies between them
-    late: float = 1.0  # of the model's lag
-    radius: float = 0.95  # of the tracker's
+    late: float = 2.0  # of the model's lag
+    radius: float = 0.97  # of the tracker's
 
 
 class Points(NamedTuple):

@@ -39,6 +39,7 @@ PLACE = np.dtype(
         ("floor_key", np.uint32),
         ("likeliest_key", np.uint32),  # of the zone that the fix named, or 0
         ("likeliest_s", np.float32),  # for how long fixes have named it
+        ("held_s", np.float32),  # for how long a wall has held its dot back
         ("zone_key", np.uint32, (_MOST_ZONES,)),  # 0: a free entry
         ("evidence_s", np.float32, (_MOST_ZONES,)),
         ("inside", np.uint8, (_MOST_ZONES,)),

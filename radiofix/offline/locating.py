@@ -21,6 +21,7 @@ _SCANS_AT_ONCE = 4096
 class Located:
     fixes: pl.DataFrame  # device, time, x, y, floor, accuracy; zone, lat and lon where there can be any
     counts: Counter[str]  # why scans gave no fix of their own
+    odometers_set_aside: int = 0  # at how many scans
 
 
 def locate_scans(
@@ -28,10 +29,14 @@ def locate_scans(
     scans: Scans,
     *,
     track: bool = True,
+    hindsight: bool = False,
     site: Site | None = None,
     progress: Progress = no_progress,
 ) -> Located:
-    """Each device's scans are taken in time order. A scan with no device or no time stands alone."""
+    """Each device's scans are taken in time order. A scan with no device or no time stands alone.
+
+    With `hindsight`, each fix also uses its device's later scans.
+    """
     site, limits = site or Site(), Limits()
     alone = scans.alone | (not track)
     device = pl.Series("device", scans.device.tolist(), pl.String)
@@ -41,9 +46,14 @@ def locate_scans(
     walks = replace(scans.numbered_from(model.aps), device=walk.astype(str).astype(object))
     walks = replace(walks, time_ms=np.maximum(scans.time_ms, 1) if alone.any() else scans.time_ms)
 
-    engine, counts, found = Engine(model, site, limits), Counter[str](), [pl.DataFrame(schema=_SCHEMA)]
-    for first in progress(range(0, len(scans), _SCANS_AT_ONCE), "Locating"):
-        rows = order[first : first + _SCANS_AT_ONCE]
+    cuts = np.arange(0, len(scans), _SCANS_AT_ONCE)
+    if hindsight:  # only between devices
+        cuts = np.unique(np.searchsorted(walk[order], walk[order][cuts]))
+    engine = Engine(model, site, limits, hindsight=hindsight)
+    counts, found = Counter[str](), [pl.DataFrame(schema=_SCHEMA)]
+    for part in progress(range(len(cuts)), "Locating"):
+        first, stop = np.append(cuts, len(scans))[part : part + 2]
+        rows = order[first:stop]
         outcome = engine.process(walks.take(rows), every_scan=True)
         counts += outcome.counts
         if outcome.fixes:
@@ -63,7 +73,8 @@ def locate_scans(
         columns += ["lat", "lon"]
     in_input_order = held.select(pl.when(kept).then(pl.col(name)) for name in columns)[np.argsort(order)]
     time = pl.Series("time", scans.time_ms).replace(NO_TIME, None)
-    return Located(pl.DataFrame([device.replace("", None), time]).hstack(in_input_order), counts)
+    set_aside = counts.pop("odometer_set_aside", 0)
+    return Located(pl.DataFrame([device.replace("", None), time]).hstack(in_input_order), counts, set_aside)
 
 
 _SCHEMA = {

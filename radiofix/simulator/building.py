@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import shapely
 
 from radiofix.signals.arrays import Bools, Float64s, Int32s
 
 CORRIDOR = -1
 _ROOM_M = 6.0
 _CORRIDOR_M = 3.0
+DOOR_M = 1.1
+_WALL_M = 0.15
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,14 @@ class Building:
         nearest = np.abs(self.corridors_y - (south + north)[:, None] / 2).argmin(axis=1)
         corridor_y = self.corridors_y[nearest]
         return np.stack([(west + east) / 2, np.where(corridor_y > north, north, south)], axis=1), corridor_y
+
+    def walkable(self) -> shapely.Geometry:
+        """The floor less its walls, which have doors."""
+        walls = shapely.union_all(shapely.boundary(shapely.box(*self.rooms.T)))
+        walls -= shapely.multipoints(self.doors()[0]).buffer(DOOR_M / 2, cap_style="square")
+        return shapely.box(0, 0, *self.size_m) - walls.buffer(
+            _WALL_M / 2, cap_style="flat", join_style="mitre"
+        )
 
     def grid(self, spacing_m: float) -> Float64s:
         """(n, 2) centres of equal tiles about `spacing_m` across, row by row."""

@@ -5,12 +5,13 @@ builds the same crowd knows the truth behind a live fix.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
 from radiofix.errors import RadiofixError
-from radiofix.signals.arrays import Float64s, Int32s, Int64s
+from radiofix.signals.arrays import Complexes, Float64s, Int32s, Int64s
 from radiofix.signals.ids import device_id
 from radiofix.signals.survey import Survey
 from radiofix.simulator.building import Building
@@ -22,6 +23,8 @@ _FROM_WALL_M = 0.7
 _SPEED_M_PER_S = (0.8, 1.4)
 _PAUSE_S = (3.0, 20.0)
 _LIFT_S = 8.0
+# Standard deviations of an odometer's stride and compass (in radians): between devices, and from leg to leg.
+_DEVICE_ERROR, _LEG_ERROR = 0.07, 0.08
 _ON_ANOTHER_FLOOR = 0.1  # the share of a walker's stops
 
 
@@ -37,6 +40,7 @@ class Crowd:
         period_ms: int = 1000,
         name: str = "phone",
         gain_db: float = 2.0,  # the standard deviation between devices
+        motion: bool = False,  # scans also carry `odometer` and `moving`
         seed: int = 0,
     ) -> None:
         self.world = world
@@ -61,6 +65,7 @@ class Crowd:
         # All rounds lie end to end on one clock, so that one search finds every walker's leg.
         self._clock_s = np.concatenate([[0], rounds[..., 3].cumsum()])
         self._round_starts_s = self._clock_s[:: _STOPS * _WAYPOINTS]
+        self._odometers = _odometers(rounds[..., 0] + 1j * rounds[..., 1], rng) if motion else None
 
     @classmethod
     def standing(
@@ -81,13 +86,9 @@ class Crowd:
 
     def truth(self, numbers: Int64s, time_ms: Int64s | int) -> tuple[Float64s, Int32s]:
         """Where these (n,) devices, as indices into `devices`, are: (n, 2) metres and (n,) floor indices."""
-        place = self._home[numbers]
-        walks = numbers < self.walkers
-        walker, legs = numbers[walks], _STOPS * _WAYPOINTS
-        start_s, stop_s = self._round_starts_s[walker], self._round_starts_s[walker + 1]
-        clock_s = start_s + np.broadcast_to(time_ms, len(numbers))[walks] / 1000 % (stop_s - start_s)
-        leg = np.minimum(np.searchsorted(self._clock_s, clock_s, "right"), (walker + 1) * legs) - 1
-        done = (clock_s - self._clock_s[leg]) / (self._clock_s[leg + 1] - self._clock_s[leg])
+        place, walks, legs = self._home[numbers], numbers < self.walkers, _STOPS * _WAYPOINTS
+        walker = numbers[walks]
+        _, leg, done = self._progress(walker, np.broadcast_to(time_ms, len(numbers))[walks])
         origin, goal = self._waypoints[leg], self._waypoints[walker * legs + (leg + 1) % legs]
         place[walks] = origin + done[:, None] * (goal - origin)
         return place[:, :2], np.rint(place[:, 2]).astype(np.int32)
@@ -104,9 +105,38 @@ class Crowd:
         time_ms, numbers = times_ms[turn, numbers][order], numbers[order]
         xy, floor = self.truth(numbers, time_ms)
         rng = np.random.default_rng([*self._seed, start_ms])
-        return (world or self.world).hear(
+        walks = (world or self.world).hear(
             self.devices[numbers], time_ms, xy, floor, rng, self._gain_db[numbers]
         )
+        if self._odometers is None:
+            return walks
+        read, walking = np.zeros(len(numbers), complex), numbers < self.walkers
+        rounds, leg, done = self._progress(walker := numbers[walking], time_ms[walking])
+        first, last = (self._odometers[walker, leg % (_STOPS * _WAYPOINTS) + end] for end in (0, 1))
+        read[walking] = rounds * self._odometers[walker, -1] + first + done * (last - first)
+        moving = (self.truth(numbers, time_ms - self.period_ms)[0] != xy).any(axis=1).astype(np.float32)
+        odometer_m = np.column_stack([read.real, read.imag]).round(2)
+        return replace(walks, scans=replace(walks.scans, odometer_m=odometer_m, moving=moving))
+
+    def _progress(self, walker: Int64s, time_ms: Int64s) -> tuple[Float64s, Int64s, Float64s]:
+        """The rounds that each has finished, the leg that it is on, and the share of that which is done."""
+        start_s, stop_s = self._round_starts_s[walker], self._round_starts_s[walker + 1]
+        rounds, into_s = np.divmod(time_ms / 1000, stop_s - start_s)
+        clock_s = start_s + into_s
+        leg = (
+            np.minimum(np.searchsorted(self._clock_s, clock_s, "right"), (walker + 1) * _STOPS * _WAYPOINTS)
+            - 1
+        )
+        return rounds, leg, (clock_s - self._clock_s[leg]) / (self._clock_s[leg + 1] - self._clock_s[leg])
+
+
+def _odometers(route: Complexes, rng: np.random.Generator) -> Complexes:
+    """What each walker's odometer reads at each waypoint of its first round, and at the end of that."""
+    errors = ((_DEVICE_ERROR, (len(route), 1)), (_LEG_ERROR, route.shape))
+    gain = np.exp(
+        sum(rng.normal(0, sigma, shape) + 1j * rng.normal(0, sigma, shape) for sigma, shape in errors)
+    )
+    return np.pad((gain * (np.roll(route, -1, axis=1) - route)).cumsum(axis=1), ((0, 0), (1, 0)))
 
 
 def _stops(building: Building, ground: int, count: int, rng: np.random.Generator) -> tuple[Int64s, Float64s]:

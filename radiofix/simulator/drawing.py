@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import shapely
 
-from radiofix.simulator.building import Building
+from radiofix.simulator.building import DOOR_M, Building
 from radiofix.simulator.radio import AP_HEIGHT_M
 from radiofix.simulator.world import World
 
 _PIXELS_PER_M = 20
 _MARGIN_M = 1
-_DOOR_M = 1.1
 _ROOMS_PER_ZONE = 4
 _DEPARTMENTS = (
     *("Reception", "Kitchen", "Lab", "Workshop", "Stores", "Meeting rooms", "Offices", "Archive"),
@@ -20,21 +20,27 @@ _DEPARTMENTS = (
 )
 
 
-def write_site(folder: Path, worlds: Sequence[World], names: Mapping[str, str] | None = None) -> Path:
+def write_site(
+    folder: Path, worlds: Sequence[World], names: Mapping[str, str] | None = None, *, walls: bool = False
+) -> Path:
     """Writes `site.toml` and `plans/`, and returns the former. The worlds share their buildings.
 
-    `names` names devices, by id.
+    `names` names devices, by id. With `walls`, each floor has walkable ground.
     """
     (folder / "plans").mkdir(parents=True, exist_ok=True)
     lines = ["version = 1", f"name = {_toml(worlds[0].name)}"]
     for building in worlds[0].buildings:
         plan = f"plans/{building.key or 'building'}.svg"
         (folder / plan).write_text(draw_plan(building))
+        ground = plan.replace(".svg", ".geojson")
+        if walls:
+            (folder / ground).write_text(shapely.to_geojson(building.walkable()))
         if building.key:
             lines += ["", f"[buildings.{_toml(building.key)}]", f"name = {_toml(building.key.title())}"]
         for storey, label in enumerate(building.floors, 1):
             lines += ["", f"[floors.{_toml(label)}]", f'name = "Floor {storey}"', f"plan = {_toml(plan)}"]
             lines += [f"metres_per_pixel = {1 / _PIXELS_PER_M}", f"origin_px = {_origin_px(building)}"]
+            lines += [f"walkable_file = {_toml(ground)}"] * walls
             lines += ["", f"[floors.{_toml(label)}.zones]"]
             lines += [f"{_toml(name)} = {corners}" for name, corners in _zones(building)]
     lines += ["", "[devices]", *(f"{_toml(key)} = {_toml(name)}" for key, name in (names or {}).items())]
@@ -58,10 +64,10 @@ def draw_plan(building: Building) -> str:
     if len(building.corridors_y):
         doors, corridors_y = building.doors()
         for (x, y), corridor_y in zip(doors.tolist(), corridors_y, strict=True):
-            hinge, inwards = f"M{x - _DOOR_M / 2:g} {y}", int(y > corridor_y)
-            leaf_m = _DOOR_M if inwards else -_DOOR_M
-            swing = f"v{leaf_m}a{_DOOR_M} {_DOOR_M} 0 0 {1 - inwards} {_DOOR_M} {-leaf_m}"
-            shapes.append(f'<path d="{hinge}h{_DOOR_M}" stroke="#fff" stroke-width="0.2"/>')
+            hinge, inwards = f"M{x - DOOR_M / 2:g} {y}", int(y > corridor_y)
+            leaf_m = DOOR_M if inwards else -DOOR_M
+            swing = f"v{leaf_m}a{DOOR_M} {DOOR_M} 0 0 {1 - inwards} {DOOR_M} {-leaf_m}"
+            shapes.append(f'<path d="{hinge}h{DOOR_M}" stroke="#fff" stroke-width="0.2"/>')
             shapes.append(f'<path d="{hinge}{swing}" stroke-width="0.05"/>')
         lift = f"M{building.passages_x[0] - 1} {depth_m / 2 - 1}h2v2h-2zl2 2m0 -2l-2 2"
         shapes.append(f'<path d="{lift}" stroke-width="0.06"/>')

@@ -15,11 +15,16 @@ _TEST_MS = 120_000
 _MARK = ".simulated"
 
 
-def write_scene(scene: Scene, folder: Path) -> list[Path]:
-    """Replaces what an earlier call wrote, but nothing else: a real survey may have the same name."""
+def write_scene(scene: Scene, folder: Path, *, motion: bool = False) -> list[Path]:
+    """Replaces what an earlier call wrote, but nothing else: a real survey may have the same name.
+
+    With `motion`, the phones of the test send odometers, and the site has walkable ground.
+    """
     tables = {}
     for prefix, world, name in (("", scene.wifi, "phone"), ("tags-", scene.ble, "tag")):
-        walks = Crowd(world, _TEST_DEVICES, name=name).between(START_MS, START_MS + _TEST_MS)
+        walks = Crowd(world, _TEST_DEVICES, name=name, motion=motion and name == "phone").between(
+            START_MS, START_MS + _TEST_MS
+        )
         tables[folder / f"{prefix}survey.parquet"] = grid_survey(world)
         tables[folder / f"{prefix}test.parquet"] = walks
     taken = [path for path in (*tables, folder / "site.toml", folder / "plans") if path.exists()]
@@ -29,4 +34,4 @@ def write_scene(scene: Scene, folder: Path) -> list[Path]:
     (folder / _MARK).touch()
     for path, survey in tables.items():
         long_table(survey).write_parquet(path)
-    return [*tables, write_site(folder, [scene.wifi, scene.ble], NAMES)]
+    return [*tables, write_site(folder, [scene.wifi, scene.ble], NAMES, walls=motion)]

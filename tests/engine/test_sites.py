@@ -71,6 +71,15 @@ def test_an_edit_elsewhere_changes_no_track_and_no_stay(knn, heard, send):
     )
 
 
+def test_a_large_edit_can_be_applied_in_slices(knn, heard, send):
+    engine = Engine(knn, site_with(ward=EVERYWHERE))
+    send(engine, *((device, 0, heard(0)) for device in "abcde"))
+    outcomes = [engine.use_site(site_with(), most=2)]
+    while engine.stale:
+        outcomes.append(engine.rezone(most=2))
+    assert [outcome.changed for outcome in outcomes] == [["a", "b"], ["c", "d"], ["e"]]
+
+
 def test_a_name_that_comes_back_makes_new_events(knn, heard, send):
     engine = Engine(knn, site_with(ward=EVERYWHERE))
     events = send(engine, ("a", 0, heard(0))).events
@@ -114,7 +123,7 @@ def test_a_track_does_not_keep_the_metres_or_floors_of_a_corrected_survey(small_
     old, new = (fit_model(survey, "knn", {}, Training()) for survey in (before, after))
     engine = Engine(old)
     send(engine, *(("a", second, heard(second % 5)) for second in range(60)))
-    engine.use_model(replace(new, id="corrected"))
+    engine.use_model(new)
     found, fresh = (send(each, ("a", 60, heard(0))).fixes for each in (engine, Engine(new)))
     assert (found.floor[0], found.xy.tolist()) == (fresh.floor[0], fresh.xy.tolist())
 

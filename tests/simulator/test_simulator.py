@@ -151,3 +151,15 @@ def test_the_small_survey_is_good_enough_to_locate_by(knn_folder, small_walks):
     floor = estimates.floor_probability.argmax(axis=1)
     assert (floor == small_walks.floor).mean() > 0.9
     assert np.linalg.norm(estimates.xy[np.arange(len(floor)), floor] - small_walks.xy, axis=1).mean() < 4
+
+
+def test_walkers_keep_to_the_walkable_ground_and_their_odometers_follow_them():
+    world = office()
+    crowd = Crowd(world, 20, motion=True)
+    walks = crowd.between(START_MS, START_MS + 600_000)
+    assert shapely.contains_xy(world.buildings[0].walkable(), *walks.xy.T).all()
+    moved, read = (np.diff(each.reshape(600, 20, 2), axis=0) for each in (walks.xy, walks.scans.odometer_m))
+    assert 0.05 < np.linalg.norm(read - moved, axis=2).sum() / np.linalg.norm(moved, axis=2).sum() < 0.2
+    np.testing.assert_array_equal(walks.scans.moving[20:], moved.any(axis=2).ravel())
+    later = crowd.between(START_MS + 599_000, START_MS + 600_000)
+    np.testing.assert_array_equal(later.scans.odometer_m, walks.scans.odometer_m[-20:])

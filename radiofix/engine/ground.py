@@ -1,0 +1,171 @@
+"""Walkable ground as grids, and the rule that keeps a shown position on it.
+
+Each cell holds the way to the nearest cell that is wholly walkable, so a lookup costs the same on any plan.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from radiofix.engine.admission import Steps
+from radiofix.engine.shapes import key_of
+from radiofix.jit import njit
+from radiofix.signals.arrays import Bools, Complexes, Float32s, Float64s, Int64s, offsets
+from radiofix.site.outlines import Outline
+
+_FINEST_CELL_M = 0.2
+_MOST_CELLS = 2_000_000  # of one floor
+_WALL_CELLS = 1.42  # walls are made thicker by a cell's diagonal, so a free cell is wholly free
+_FARTHEST = 127  # cells
+_REACH = 0.8  # of the accuracy: a fix that lies deeper than this in a wall is believed
+_DETOUR = 0.3  # of the accuracy: how much farther from a fix its dot may stay, so as not to cross a wall
+_HOLD_S = 5.0  # and for how long
+
+
+class Grid(NamedTuple):
+    """One floor's cells. Positions are complex: x + iy."""
+
+    corner: complex
+    cell_m: float
+    way: NDArray[np.int8]  # (columns, rows, 2) in cells; zero on walkable ground
+
+
+class Grounds(NamedTuple):
+    """The grids of g floors, end to end."""
+
+    floor_key: Int64s
+    corner: Complexes
+    cell_m: Float64s
+    columns: Int64s
+    bounds: Int64s  # (g + 1,)
+    way: NDArray[np.int8]
+
+
+def grid_of(walkable: Outline) -> Grid:
+    from scipy.ndimage import distance_transform_edt  # slow to import, and most sites have no use for it
+
+    left, bottom, right, top = walkable.bounds
+    cell_m = max(_FINEST_CELL_M, np.sqrt((right - left + 60) * (top - bottom + 60) / _MOST_CELLS))
+    corner = np.array([left, bottom]) - _FARTHEST * cell_m
+    x, y = (
+        np.arange(least + cell_m / 2, most + _FARTHEST * cell_m, cell_m)
+        for least, most in zip(corner, (right, top), strict=True)
+    )
+    inner = walkable.buffer(-_WALL_CELLS / 2 * cell_m, join_style="mitre", mitre_limit=1.5)
+    shapely.prepare(inner)
+    blocked = ~shapely.contains_xy(inner, x[:, None], y)
+    nearest = distance_transform_edt(blocked, return_distances=False, return_indices=True)
+    way = np.moveaxis(nearest - np.indices(blocked.shape, np.int32), 0, -1)
+    way[(np.abs(way) > _FARTHEST).any(axis=-1) | blocked.all()] = _FARTHEST
+    return Grid(complex(*corner), float(cell_m), np.ascontiguousarray(way, np.int8))
+
+
+def joined(grids: Mapping[str, Grid]) -> Grounds:
+    """`grids` is by floor."""
+    return Grounds(
+        np.array(list(map(key_of, grids)), np.int64),
+        np.array([grid.corner for grid in grids.values()], np.complex128),
+        np.array([grid.cell_m for grid in grids.values()], np.float64),
+        np.array([len(grid.way) for grid in grids.values()], np.int64),
+        offsets(np.array([grid.way.size for grid in grids.values()], np.int64)),
+        np.concatenate([np.empty(0, np.int8), *(grid.way.ravel() for grid in grids.values())]),
+    )
+
+
+@njit()
+def grid_on(grounds: Grounds, floor_key: int) -> Grid:
+    """A floor with no walkable ground has a grid of no cells."""
+    for floor in range(len(grounds.floor_key)):
+        if grounds.floor_key[floor] == floor_key:
+            way = grounds.way[grounds.bounds[floor] : grounds.bounds[floor + 1]]
+            return Grid(
+                grounds.corner[floor], grounds.cell_m[floor], way.reshape((grounds.columns[floor], -1, 2))
+            )
+    return Grid(0j, 1.0, grounds.way[:0].reshape((0, 0, 2)))
+
+
+@njit(error_model="numpy")
+def trespass(grid: Grid, starts: Complexes, stops: Complexes) -> tuple[Float64s, Bools]:
+    """How deep each straight step ends in a wall, in metres, and whether it went into one on the way."""
+    way, per_m, (columns, rows, _) = grid.way, 1 / grid.cell_m, grid.way.shape
+    depth_m, entered = np.empty(len(starts)), np.zeros(len(starts), np.bool_)
+    for each in range(len(starts)):
+        x, y = (starts[each].real - grid.corner.real) * per_m, (starts[each].imag - grid.corner.imag) * per_m
+        step = stops[each] - starts[each]
+        samples = min(int(np.sqrt(step.real**2 + step.imag**2) * per_m / _WALL_CELLS) + 1, 64)
+        run, rise, cells2, went_in = step.real * per_m / samples, step.imag * per_m / samples, 1, False
+        for _ in range(samples + 1):
+            column, row = (
+                np.uint64(min(max(int(x), 0), columns - 1)),
+                np.uint64(min(max(int(y), 0), rows - 1)),
+            )
+            now2 = np.int64(way[column, row, 0]) ** 2 + np.int64(way[column, row, 1]) ** 2
+            went_in |= (cells2 == 0) & (now2 != 0)
+            x, y, cells2 = x + run, y + rise, int(now2)
+        depth_m[each], entered[each] = np.sqrt(cells2) * grid.cell_m, went_in
+    return depth_m, entered
+
+
+@njit(error_model="numpy")
+def _nearest(grid: Grid, point: complex) -> complex:
+    """The nearest walkable point; NaN if that is far."""
+    at = (point - grid.corner) / grid.cell_m
+    if not (0 <= at.real < grid.way.shape[0] and 0 <= at.imag < grid.way.shape[1]):
+        return complex(np.nan, np.nan)
+    across, along = grid.way[int(at.real), int(at.imag), 0], grid.way[int(at.real), int(at.imag), 1]
+    if across == 0 and along == 0:
+        return point
+    if across == _FARTHEST:
+        return complex(np.nan, np.nan)
+    return grid.corner + complex(int(at.real) + across + 0.5, int(at.imag) + along + 0.5) * grid.cell_m
+
+
+@njit(error_model="numpy")
+def _slide(grid: Grid, point: complex, goal: complex) -> complex:
+    """How near to `goal` a walker gets from `point`, going straight for it and along any wall in the way."""
+    for _ in range(min(int(2 * abs(goal - point) / grid.cell_m), 200)):
+        onward = _nearest(grid, point + (goal - point) * min(1.0, grid.cell_m / abs(goal - point)))
+        if not (abs(onward - point) < 1.5 * grid.cell_m and abs(goal - onward) < abs(goal - point)):
+            break
+        point = onward
+    return point
+
+
+@njit(error_model="numpy")
+def confine(
+    places: NDArray[Any],
+    steps: Steps,
+    floor_key: Int64s,
+    xy: Float64s,
+    accuracy_m: Float32s,
+    grounds: Grounds,
+) -> None:
+    """Moves each of `xy` onto walkable ground, and holds it back for a while from crossing a wall."""
+    grid, grid_key = grid_on(grounds, 0), 0
+    before, before_key, before_ms = 0j, 0, 0
+    for row in range(len(xy)):
+        place = places[steps.slot[row]]
+        if row == 0 or steps.slot[row] != steps.slot[row - 1]:
+            before, before_key, before_ms = complex(place.x, place.y), place.floor_key, place.time_ms
+        if steps.restarts[row]:
+            before_key = 0
+        if not floor_key[row]:
+            continue
+        if floor_key[row] != grid_key:
+            grid, grid_key = grid_on(grounds, floor_key[row]), floor_key[row]
+        fix = complex(xy[row, 0], xy[row, 1])
+        shown, held_s = _nearest(grid, fix), 0.0
+        if not abs(shown - fix) <= _REACH * accuracy_m[row]:
+            shown = fix
+        elif before_key == grid_key and trespass(grid, np.array([before]), np.array([shown]))[1][0]:
+            held_s, slid = place.held_s + (steps.time_ms[row] - before_ms) / 1000, _slide(grid, before, fix)
+            if held_s < _HOLD_S and abs(slid - fix) < abs(shown - fix) + _DETOUR * accuracy_m[row]:
+                shown = slid
+            else:
+                held_s = 0.0
+        xy[row, 0], xy[row, 1] = shown.real, shown.imag
+        if steps.advances[row]:
+            before, before_key, before_ms, place.held_s = shown, grid_key, steps.time_ms[row], held_s

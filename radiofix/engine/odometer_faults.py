@@ -1,0 +1,81 @@
+"""What is wrong with the odometers in a sample of scans, in words. The engine sets them aside by itself."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from radiofix.engine.engine import Engine
+from radiofix.engine.floors import Floors
+from radiofix.models.model import Model
+from radiofix.signals.arrays import Complexes, Float64s
+from radiofix.signals.scans import Scans
+from radiofix.site.site import Site
+
+_SPAN_S = 10.0  # moves are compared over this long, so that they stand out from the fixes' error
+_LEAST_TRAVEL = 2.0  # accuracies, from end to end of a track
+_LEAST_FIT = 0.6  # the share of the fixes' movement that an odometer must explain to be judged by it
+
+JUMPS = "resets or jumps. Send a running total, and keep it across restarts of the app if you can"
+FROZEN = "stands still while the device moves, or is not in metres"
+UNIT = "is not in metres"
+TURNED = (  # on a straight walk the two look alike
+    "is turned or mirrored. Send [east, north]. For a floor whose y is not north, give `earth.bearing` or "
+    '`y = "down"` in the site file'
+)
+
+
+def odometer_faults(model: Model, scans: Scans, site: Site | None = None) -> Counter[str]:
+    """How many devices' odometers have each fault, which reads on from "its odometer".
+
+    Only a jump can be told of a device that walks less than twice its accuracy in the sample.
+    """
+    faults, site = Counter[str](), site or Site()
+    if scans.odometer_m is None:
+        return faults
+    rows = np.flatnonzero(~np.isnan(scans.odometer_m[:, 0]))
+    scans = scans.take(rows[np.argsort(scans.time_ms[rows], kind="stable")]).numbered_from(model.aps)
+    if (
+        fixes := Engine(
+            model,
+            replace(
+                site, floors={label: replace(floor, walkable=None) for label, floor in site.floors.items()}
+            ),
+        )
+        .process(replace(scans, odometer_m=None))
+        .fixes
+    ):
+        floor = np.array([model.floors.index(label) for label in fixes.floor])
+        odometer = Floors(model, site).along_axes(floor, scans.motion()[0][fixes.row])
+        at, found = fixes.xy[:, 0] + 1j * fixes.xy[:, 1], {}
+        cuts = np.flatnonzero((fixes.device[1:] != fixes.device[:-1]) | (np.diff(floor) != 0)) + 1
+        for first, stop in pairwise([0, *cuts.tolist(), len(fixes)]):
+            own = slice(first, stop)
+            accuracy_m = float(np.median(fixes.accuracy_m[own]))
+            if stop - first > 3 and (
+                fault := _fault(fixes.time_ms[own] / 1000, odometer[own], at[own], accuracy_m)
+            ):
+                found[fixes.device[first]] = fault
+        faults.update(found.values())
+    return faults
+
+
+def _fault(time_s: Float64s, odometer: Complexes, at: Complexes, accuracy_m: float) -> str | None:
+    step_m, gap_s = np.abs(np.diff(odometer)), np.diff(time_s) + 1e-3
+    paces = (step_m / gap_s)[step_m > 0]
+    if len(paces) and (step_m > 1 + max(2.5, 3 * np.quantile(paces, 0.7, method="lower")) * gap_s).any():
+        return JUMPS
+    later = np.minimum(np.searchsorted(time_s, time_s + _SPAN_S), len(at) - 1)
+    moved, read = at[later] - at, odometer[later] - odometer
+    if np.abs(at - at[np.abs(at - at[0]).argmax()]).max() < _LEAST_TRAVEL * accuracy_m:
+        return None
+    moved_m2, read_m2 = np.vdot(moved, moved).real, np.vdot(read, read).real
+    if np.vdot(moved, moved * (np.abs(read) < 0.02 * np.abs(moved))).real > moved_m2 / 2:
+        return FROZEN
+    gain, mirrored = np.vdot(read, moved) / read_m2, np.vdot(read.conj(), moved) / read_m2
+    if max(abs(gain), abs(mirrored)) ** 2 * read_m2 < _LEAST_FIT * moved_m2:
+        return None
+    if abs(mirrored) > 1.3 * abs(gain) or abs(np.angle(gain, deg=True)) > 50:
+        return TURNED
+    return None if 0.42 < abs(gain) < 2 else UNIT

@@ -1,0 +1,108 @@
+"""From a model's estimates to the positions that are shown: the tracker, then odometers, then walls."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from radiofix.engine import ground, hindsight, odometry, tracker
+from radiofix.engine.admission import Steps
+from radiofix.engine.devices import Devices
+from radiofix.engine.floors import Floors
+from radiofix.engine.ground import Grounds
+from radiofix.engine.motion import Tracking
+from radiofix.engine.odometry import Readings
+from radiofix.engine.particles import Tuning
+from radiofix.engine.tracker import Positions
+from radiofix.engine.trails import Smoothing
+from radiofix.engine.trust import Doubting
+from radiofix.models.estimator import Estimates
+from radiofix.signals.arrays import Float64s, Int64s
+from radiofix.signals.scans import Scans
+
+
+@dataclass(frozen=True)
+class Positioner:
+    """Its methods give positions in the site's metres, and how many steps' odometers were set aside."""
+
+    devices: Devices
+    floors: Floors
+    grounds: Grounds
+    tracking: Tracking = field(default_factory=Tracking)
+    tuning: Tuning = field(default_factory=Tuning)
+    smoothing: Smoothing = field(default_factory=Smoothing)
+    doubting: Doubting = field(default_factory=Doubting)
+
+    def live(self, scans: Scans, steps: Steps, estimates: Estimates) -> tuple[Positions, int]:
+        at, set_aside = self._tracked(scans, steps, estimates), 0
+        concerned = self.devices.records["particles_bytes"][steps.slot] != 0
+        if scans.odometer_m is not None:
+            concerned |= np.isin(steps.slot, steps.slot[~np.isnan(scans.odometer_m[steps.row, 0])])
+        if len(rows := np.flatnonzero(concerned)):
+            slots, number = np.unique(steps.slot[rows], return_inverse=True)
+            readings = self._readings(scans.motion()[0][steps.row[rows]], steps, estimates, at, rows)
+            before = [self.devices.particles[slot] for slot in slots.tolist()]
+            own = steps.take(rows)._replace(slot=number)
+            reckoned, after = odometry.follow(
+                before, own, readings, self.grounds, (self.tuning, self.doubting)
+            )
+            self.devices.set_particles(slots, after)
+            set_aside = odometry.blend(at, rows, reckoned)
+        return self._confined(steps, at), set_aside
+
+    def in_hindsight(self, scans: Scans, steps: Steps, estimates: Estimates) -> tuple[Positions, int]:
+        """The steps hold all that there is of their devices."""
+        live, rows, set_aside = self._tracked(scans, steps, estimates), np.arange(len(steps.row)), 0
+        floor = hindsight.likeliest_floors(
+            steps, estimates.floor_probability, ~np.isnan(estimates.xy[..., 0])
+        )
+        at = live._replace(floor=np.where(live.floor < 0, -1, floor))
+        readings = self._readings(scans.motion()[0][steps.row], steps, estimates, at, rows)
+        smoothed = hindsight.smoothed(steps, readings._replace(floor_key=floor), self.smoothing)
+        found = ~np.isnan(smoothed) & (live.floor >= 0)
+        at = Positions(
+            np.where(found, floor, live.floor),
+            np.where(found[:, None], np.column_stack([smoothed.real, smoothed.imag]), live.xy),
+            live.accuracy_m * np.float32(self.smoothing.radius),
+        )
+        if scans.odometer_m is not None:
+            readings = readings._replace(floor_key=readings.floor_key * found, fix=smoothed)
+            set_aside = odometry.blend(
+                at, rows, hindsight.reckon(steps, readings, self.grounds, (self.tuning, self.doubting))
+            )
+        return self._confined(steps, at), set_aside
+
+    def _tracked(self, scans: Scans, steps: Steps, estimates: Estimates) -> Positions:
+        moving = None if scans.moving is None else scans.moving[steps.row]
+        at = tracker.follow(self.devices.records["track"], *steps[1:5], estimates, moving, self.tracking)
+        return at._replace(xy=self.floors.onto_plans(at.floor, at.xy))
+
+    def _readings(
+        self, odometer_m: Float64s, steps: Steps, estimates: Estimates, at: Positions, rows: Int64s
+    ) -> Readings:
+        floor = at.floor[rows]
+        xy, accuracy_m = (
+            self.floors.onto_plans(floor, estimates.xy[rows, floor].astype(np.float64)),
+            estimates.accuracy_m[rows, floor],
+        )
+        placed = (
+            (estimates.floor_probability[rows, floor] > 0)
+            & np.isfinite(xy.sum(axis=1) + accuracy_m)
+            & (floor >= 0)
+        )
+        return Readings(
+            time_ms=steps.time_ms[rows],
+            floor_key=self.floors.keys[floor],
+            odometer=self.floors.along_axes(floor, odometer_m),
+            fix=at.xy[rows, 0] + 1j * at.xy[rows, 1],
+            estimate=np.where(placed, xy[:, 0] + 1j * xy[:, 1], np.nan),
+            accuracy_m=np.where(placed, accuracy_m, at.accuracy_m[rows]),
+            span_s=np.zeros(len(rows)) if estimates.span_ms is None else estimates.span_ms[rows] / 1000,
+            steady_share=float(estimates.steady_share),
+            lag_s=float(estimates.lag_s),
+        )
+
+    def _confined(self, steps: Steps, at: Positions) -> Positions:
+        if len(self.grounds.floor_key):
+            places, floor_key = self.devices.records["place"], self.floors.keys[at.floor]
+            ground.confine(places, steps, floor_key, at.xy, at.accuracy_m, self.grounds)
+        return at

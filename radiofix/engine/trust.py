@@ -1,0 +1,103 @@
+"""The odds that an odometer is sound, against each way in which one goes wrong.
+
+Each hypothesis has a small Kalman filter, which foretells the next estimate from the last ones and the
+odometer's step as that hypothesis reads it. A wild estimate surprises all alike, so it moves no odds.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from radiofix.engine.motion import compiled
+from radiofix.engine.particles import Sighting, squared
+
+# What each hypothesis multiplies a step by: sound; adrift, which makes no use of it; in another unit;
+# turned. The last four mirror it first.
+_GAINS = np.array([1, 0, 0.3, 2.5, 1j, -1j, -1, 1, -1, 1j, -1j])
+_SOUND, _ADRIFT, _OVERSTATED, _MIRRORED = 0, 1, 2, 7
+_LEAST_ODDS = -4.0
+_JUMP_ODDS = 1.5  # what a step that is too long to be true costs
+_STILL_M_PER_S, _BRISK_M_PER_S = 0.15, 2.0
+
+TRUST = np.dtype(
+    [
+        ("expected", np.complex128, len(_GAINS)),  # the next estimate, but for the step
+        ("odds", np.float32, len(_GAINS)),  # the log odds of sound against each
+        ("variance_m2", np.float64),  # of `expected`, along one axis
+        ("adrift_m2", np.float64),  # the same, for that hypothesis
+    ]
+)
+
+
+class Doubting(NamedTuple):
+    """Fitted by `python -m benchmarks.fit_tracker`."""
+
+    first_odds: float = 3.5  # log odds
+    first_adrift_odds: float = 3.5
+    most_odds: float = 8.0
+    error_change: float = 0.5  # the variance that an estimate's error changes by, for each metre and sigma
+    jitter: float = 2.0  # of the filter's
+    free_m_per_s: float = 0.8  # how far along each axis a device gets that is adrift
+    regain: float = 0.15  # the log odds against adrift that each second's walk wins
+    apart: float = 0.2  # and that it loses for each sigma between its filter and the tracker
+    apart_sigmas: float = 2.0  # beyond these
+
+
+@compiled
+def begin(trust: Any, tuning: Doubting) -> None:
+    trust.odds[:] = tuning.first_odds
+    trust.odds[_ADRIFT] = tuning.first_adrift_odds
+
+
+@compiled
+def anchor(trust: Any, seen: Sighting) -> None:
+    """Starts every filter at this estimate."""
+    trust.expected[:] = seen.at
+    trust.variance_m2 = trust.adrift_m2 = seen.jitter * seen.sigma_m**2
+
+
+@compiled
+def weigh(trust: Any, seen: Sighting, apart_m: float, tuning: Doubting) -> None:
+    """Takes in an estimate. `apart_m` lies between where the odometer and the tracker put the device."""
+    odds, expected, gap_s = trust.odds, trust.expected, min(seen.gap_s, 5.0)
+    if seen.lost_m2:
+        odds[_ADRIFT] = max(odds[_ADRIFT] - _JUMP_ODDS, _LEAST_ODDS)
+        anchor(trust, seen)
+        return
+    noise_m2, free_m = tuning.jitter * seen.jitter * seen.sigma_m**2, tuning.free_m_per_s * seen.gap_s
+    per_m, sound = tuning.error_change * seen.sigma_m, 0.0
+    total_m2 = trust.variance_m2 + per_m * (abs(seen.step) + 0.02 * seen.gap_s) + noise_m2
+    adrift_m2 = trust.adrift_m2 + per_m * free_m + free_m**2 + noise_m2
+    for each in range(len(_GAINS)):
+        step = _GAINS[each] * (seen.step.conjugate() if each >= _MIRRORED else seen.step)
+        off, variance_m2 = seen.at - expected[each] - step, adrift_m2 if each == _ADRIFT else total_m2
+        expected[each] = seen.at - off * (noise_m2 / variance_m2)
+        log_density = -np.log(variance_m2 * (1 + squared(off) / (4 * variance_m2)) ** 3)  # Student's t
+        sound = log_density if each == _SOUND else sound
+        evidence = sound - log_density
+        if each == _OVERSTATED and abs(seen.step) < _BRISK_M_PER_S * seen.gap_s:
+            evidence = 0.0  # real estimates often stall behind a walker, which would pass for it
+        if each == _ADRIFT:
+            if (
+                abs(seen.step) > _STILL_M_PER_S * seen.gap_s
+            ):  # so wide a hypothesis would explain wild estimates
+                evidence = tuning.regain * gap_s
+            evidence -= tuning.apart * gap_s * max(apart_m / seen.sigma_m - tuning.apart_sigmas, 0.0)
+        odds[each] = min(max(odds[each] + evidence, _LEAST_ODDS), tuning.most_odds)
+    trust.variance_m2 = noise_m2 * (1 - noise_m2 / total_m2)
+    trust.adrift_m2 = noise_m2 * (1 - noise_m2 / adrift_m2)
+
+
+@compiled
+def chance(trust: Any) -> float:
+    """That the odometer is sound."""
+    against = 0.0
+    for each in range(_SOUND + 1, len(_GAINS)):
+        against += np.exp(-trust.odds[each])
+    return 1 / (1 + against)
+
+
+@compiled
+def is_adrift(trust: Any) -> bool:
+    """So surely that the odometer's filter should start again."""
+    return trust.odds[_ADRIFT] <= _LEAST_ODDS
