@@ -27,6 +27,8 @@ from radiofix.stream.state import State
 
 log = logging.getLogger(__name__)
 
+_REZONED_AT_ONCE = 500  # devices; batches get their turn in between
+
 
 @dataclass
 class Agent:
@@ -50,22 +52,23 @@ class Agent:
         layout = await asyncio.to_thread(Layout.of, site, self.engine.layout)
         await self.publisher.prepare_moves(site)
         async with self._storing:
-            outcome = self.engine.use_site(layout)
+            outcome = self.engine.use_site(layout, _REZONED_AT_ONCE)
             self.state.writer.registered = site.names
             self.loaded.health.follow(site)
             self.metrics.know_types(site.types.values())
             await self._store_rezoned(outcome)
+        await self._rezone()
 
     async def locate(self, fetches: AsyncIterable[Fetch]) -> None:
         async for fetch in fetches:
             # A second round is rare: another worker has written, or a device in the fetch was forgotten.
             while not (fetch.finished or fetch.assignment.revoked):
                 async with self._storing:
-                    if await self.state.take_over(fetch.assignment):
-                        await self._store_rezoned(self.engine.rezone())
-                    else:
+                    if not (taken_over := await self.state.take_over(fetch.assignment)):
                         self._announce(fetch.assignment)
                         fetch.finished = await self._process(fetch)
+                if taken_over:
+                    await self._rezone()
 
     async def _process(self, fetch: Fetch) -> bool:
         """False if Redis refused the results."""
@@ -102,6 +105,13 @@ class Agent:
                 self.metrics.batch_records.observe([polled])
                 self._count(decoded, timed, outcome, timer)
         return result is not None
+
+    async def _rezone(self) -> None:
+        """Applies the site to the devices whose stays were worked out under another."""
+        while self.engine.stale:
+            await asyncio.sleep(0)
+            async with self._storing:
+                await self._store_rezoned(self.engine.rezone(_REZONED_AT_ONCE))
 
     async def _store_rezoned(self, outcome: Outcome) -> None:
         """If Redis refuses, the next owner of the snapshots does the same."""

@@ -51,7 +51,8 @@ class Assignment:
     done: dict[int, int] = field(default_factory=dict)  # the next offset to process
     committed: dict[int, tuple[int, str]] = field(default_factory=dict)
     lag: dict[int, int] = field(default_factory=dict)
-    watched_since_ms: int = field(default_factory=now_ms)  # Kafka has answered ever since
+    watched_since_ms: int = field(default_factory=now_ms)  # with no outage, freeze or step of our clock
+    measured_ms: int = field(default_factory=now_ms)
 
     @cached_property
     def timelines(self) -> dict[int, Timeline]:
@@ -180,7 +181,6 @@ class GroupConsumer:
             except (KafkaError, TimeoutError):
                 trouble = f"Kafka at {self._settings.kafka} does not answer, or has no topic {self.topic}."
                 self._status.down("kafka", "reading", trouble)
-                self.assignment.watched_since_ms = now_ms()
             else:
                 self._status.up("kafka", "reading")
             self._check_moving()
@@ -199,6 +199,9 @@ class GroupConsumer:
         """Notes the end offset of each partition held. A worker with none asks to know that Kafka is up."""
         sources = [TopicPartition(self.topic, number) for number in assignment.partitions or (0,)]
         asked_ms, ends, answered_ms = now_ms(), await self._kafka.end_offsets(sources), now_ms()
+        if abs(answered_ms - assignment.measured_ms) > 1000 * _ANSWER_S:
+            assignment.watched_since_ms = answered_ms
+        assignment.measured_ms = answered_ms
         for source, end in ends.items():
             with suppress(IllegalStateError):  # not assigned
                 position, number = await self._kafka.position(source), source.partition

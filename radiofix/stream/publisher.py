@@ -13,7 +13,7 @@ from aiokafka.errors import TopicAuthorizationFailedError
 
 from radiofix.engine.engine import Outcome
 from radiofix.engine.fixes import Move
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.kafka.producer import send_all
 from radiofix.kafka.rejects import Refused, send_rejects
 from radiofix.kafka.topics import MOVES_CONFIG, ensure_topics
@@ -23,7 +23,7 @@ from radiofix.site.site import Site
 
 log = logging.getLogger(__name__)
 
-_MOVES_AT_ONCE = 500
+_MOVES_BYTES = 250_000  # in one record
 _ENCODER = msgspec.json.Encoder()
 
 
@@ -37,15 +37,18 @@ class Publisher:
 
     async def prepare_moves(self, site: Site) -> None:
         """Creates their topic, once there is someone to record."""
-        wanted = {"all": True, "registered": bool(site.names), "none": False}[self.settings.record]
-        if wanted and not self._has_moves_topic:
-            create = partial(ensure_topics, self.settings, [self.settings.moves], 1, MOVES_CONFIG)
-            try:
-                await self.status.retry("kafka", "creating topics", create)
-            except RadiofixError:
-                self._give_up_moves()
-            else:
-                self._has_moves_topic, self.moves_refused = True, False
+        if self.settings.record == "all" or (self.settings.record == "registered" and site.names):
+            await self.status.retry("kafka", "creating topics", self._ensure_moves_topic)
+
+    async def _ensure_moves_topic(self) -> None:
+        try:
+            if not (self._has_moves_topic or self.moves_refused):
+                await ensure_topics(self.settings, [self.settings.moves], 1, MOVES_CONFIG)
+                self._has_moves_topic = True
+        except UnavailableError:
+            raise
+        except RadiofixError:
+            self._give_up_moves()
 
     async def send(self, outcome: Outcome, refused: Sequence[Refused]) -> None:
         """Returns once Kafka has everything. It waits while Kafka is down."""
@@ -68,10 +71,10 @@ class Publisher:
 
     async def _send_moves(self, producer: AIOKafkaProducer, topic: str, moves: Sequence[Move]) -> None:
         """As JSON lines under one key, which keeps them in order whichever worker has a device."""
-        starts = range(0, len(moves), _MOVES_AT_ONCE)
-        messages = [_ENCODER.encode_lines(moves[first : first + _MOVES_AT_ONCE]) for first in starts]
+        await self._ensure_moves_topic()
         try:
-            await send_all(producer, topic, repeat(b"moves"), messages)
+            if not self.moves_refused:
+                await send_all(producer, topic, repeat(b"moves"), _as_lines(moves))
         except TopicAuthorizationFailedError:
             self._give_up_moves()
 
@@ -83,3 +86,13 @@ class Publisher:
                 self.settings.moves,
             )
         self.moves_refused = True
+
+
+def _as_lines(moves: Sequence[Move]) -> list[bytes]:
+    lines = _ENCODER.encode_lines(moves)
+    records, start = [], 0
+    while start < len(lines):
+        end = lines.find(b"\n", start + _MOVES_BYTES) + 1 or len(lines)
+        records.append(lines[start:end])
+        start = end
+    return records

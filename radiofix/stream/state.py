@@ -57,7 +57,7 @@ class State:
             if obsolete:
                 self._obsolete[partition] = obsolete
         for partition, timeline in assignment.timelines.items():
-            if held[partition].digest:
+            if held[partition].digest and held[partition].caught_up_ms < assignment.watched_since_ms:
                 timeline.caught_up_ms = max(timeline.caught_up_ms, held[partition].caught_up_ms)
         self._assignment, self._replayed_to = assignment, {}
         return True

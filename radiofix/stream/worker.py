@@ -20,7 +20,7 @@ from radiofix.engine.reporter import Recorded
 from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.kafka.connection import client_arguments, open_admin
 from radiofix.kafka.producer import open_producer
-from radiofix.kafka.registry import Registry
+from radiofix.kafka.registry import REGISTRY, Registry
 from radiofix.kafka.topics import ensure_topics, worker_topics
 from radiofix.service.listener import listening
 from radiofix.service.probes import Probes
@@ -85,12 +85,13 @@ async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) 
     settings, status, metrics = config.settings, Status(), Metrics()
     from_kafka = partial(status.retry, "kafka", "connecting")
     from_redis = partial(retry_redis, status, settings, "connecting")
+    dependencies = (*DEPENDENCIES, REGISTRY) if settings.schema_registry else DEPENDENCIES
     metrics.gauge("ready", "1 while the worker can do its job.", lambda: not status.obstacles())
     metrics.gauges(
         "dependency_up",
         "0 while the worker waits for it.",
         ["dependency"],
-        lambda: {(name,): status.is_up(name) for name in DEPENDENCIES},
+        lambda: {(name,): status.is_up(name) for name in dependencies},
     )
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context

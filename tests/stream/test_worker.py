@@ -98,6 +98,7 @@ def test_what_is_too_large_is_rejected_in_part_and_odd_headers_do_no_harm(rig):
     odd = [with_bad_header_name(rig.messages[:DEVICES]), batch_of([b" " * 900_000] * 80, "zstd")]
     asyncio.run(send_batches(settings, settings.scans_topic, odd))
     rig.sent = DEVICES
+    rig.messages[DEVICES] = b"\0\0\0\0\7" + rig.messages[DEVICES]  # a Schema Registry's prefix
     rig.send(2)
     worker = rig.start()
     rig.wait_fresh(worker)
