@@ -87,9 +87,9 @@ class _Unread:
     def take(self, most: int) -> list[Record]:
         records, fetcher = self._unpacked, self._fetcher
         if len(records) < most and fetcher.bytes_left > 0:
-            for unpacked, self._end, size in self._chunks:  # noqa: B020
-                records += unpacked
-                fetcher.bytes_left -= size
+            for chunk in self._chunks:
+                records += chunk.records
+                self._end, fetcher.bytes_left = chunk.next_offset, fetcher.bytes_left - chunk.size
                 if len(records) >= most or fetcher.bytes_left <= 0:
                     break
             else:

@@ -24,11 +24,13 @@ RELAYED = ("radiofix-relayed", b"")  # the header of a record that keeps the tim
 
 _CHUNK_BYTES = 2 << 20
 _HEADER = struct.Struct(">qi4xb4xhiqqq6xi")
-_PREFIX = struct.Struct(">qi4xb")  # what batches of every version begin with
+_VERSION_BYTE = 16
 _LENGTH_END = 12  # a batch's `length` counts from here
 _ATTRIBUTES_LOW_BYTE = 22
 _CODEC, _APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
+_SNAPPY, _OTHER_CODECS = 2, {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}
 _XERIAL = b"\x82SNAPPY\x00"  # Java's framing of snappy: 16 bytes, then blocks that each start with a length
+_UNREADABLE = (CorruptRecordException, cramjam.DecompressionError, ValueError, LookupError, struct.error)
 
 
 class Fault(NamedTuple):
@@ -57,13 +59,13 @@ class Record(msgspec.Struct, gc=False):
         return self.timestamp > 0 and not self.arrival_known
 
 
-class Chunk(NamedTuple):
+class Chunk(msgspec.Struct, gc=False):
     records: list[Record]
     next_offset: int  # may be past the last record: markers and aborted transactions have offsets too
     size: int  # the bytes unpacked for it
 
 
-class _Header(NamedTuple):
+class _Header(msgspec.Struct, gc=False):
     base_offset: int
     length: int
     version: int
@@ -89,10 +91,10 @@ class Unpacker:
         to_abort, aborting = sorted(aborted, key=lambda transaction: -transaction[1]), set()
         for batch in _batches(log):
             try:
-                if batch[_PREFIX.size - 1] < 2:
+                if batch[_VERSION_BYTE] < 2:
                     chunks = _legacy_chunks(source, batch)
                 else:
-                    header = _Header._make(_HEADER.unpack_from(batch))
+                    header = _Header(*_HEADER.unpack_from(batch))
                     while to_abort and to_abort[-1][1] <= header.base_offset:
                         aborting.add(to_abort.pop()[0])
                     if header.attributes & _CONTROL:
@@ -105,7 +107,7 @@ class Unpacker:
                     if chunk.next_offset > position:
                         position = chunk.next_offset
                         yield chunk
-            except (CorruptRecordException, cramjam.DecompressionError, *_MALFORMED) as error:
+            except _UNREADABLE as error:
                 chunk = _unreadable(source, batch, position, error)
                 position = chunk.next_offset
                 yield chunk
@@ -148,9 +150,8 @@ class Unpacker:
 
     def _decompress(self, codec: int, data: memoryview) -> memoryview:
         size = 0
-        if codec != 2:
-            library = {1: cramjam.gzip, 3: cramjam.lz4, 4: cramjam.zstd}[codec]
-            size = library.decompress_into(data, self._buffer)
+        if codec != _SNAPPY:
+            size = _OTHER_CODECS[codec].decompress_into(data, self._buffer)
         elif data[: len(_XERIAL)] != _XERIAL:
             size = cramjam.snappy.decompress_raw_into(data, self._buffer)
         else:
@@ -160,9 +161,6 @@ class Unpacker:
                 size += cramjam.snappy.decompress_raw_into(data[4:end], self._buffer[size:])
                 data = data[end:]
         return self._buffer[:size]
-
-
-_MALFORMED = (ValueError, LookupError, struct.error)
 
 
 def _batches(log: bytes) -> Iterator[bytes]:
@@ -202,7 +200,7 @@ def _without_headers(source: TopicPartition, batch: bytes, header: _Header) -> I
 
 def _legacy_chunks(source: TopicPartition, batch: bytes) -> Iterator[Chunk]:
     """The format before Kafka 0.11, which has no headers, and which current brokers no longer write."""
-    parsed: Any = LegacyRecordBatch(batch, batch[_PREFIX.size - 1])
+    parsed: Any = LegacyRecordBatch(batch, batch[_VERSION_BYTE])
     if not parsed.validate_crc():
         raise CorruptRecordException("its checksum is wrong")
     records = [
@@ -212,7 +210,7 @@ def _legacy_chunks(source: TopicPartition, batch: bytes) -> Iterator[Chunk]:
 
 
 def _unreadable(source: TopicPartition, batch: bytes, position: int, error: Exception) -> Chunk:
-    header = _Header._make(_HEADER.unpack_from(batch.ljust(_HEADER.size, b"\0")))
+    header = _Header(*_HEADER.unpack_from(batch.ljust(_HEADER.size, b"\0")))
     first = max(header.base_offset, position)
     too_large = isinstance(error, cramjam.DecompressionError)
     # A damaged header could send us past sound records. Unless it agrees with itself, go on by one offset.
