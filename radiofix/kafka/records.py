@@ -115,7 +115,7 @@ class Unpacker:
     def _chunks(self, source: TopicPartition, batch: bytes, header: _Header, skip: bool) -> Iterator[Chunk]:
         parsed: Any = DefaultRecordBatch(batch)
         if not parsed.validate_crc():
-            raise CorruptRecordException("its checksum is wrong")
+            raise ValueError("its checksum is wrong")
         end = header.base_offset + header.last_offset_delta + 1
         if skip:
             yield Chunk([], end, 0)
@@ -183,7 +183,7 @@ def _without_headers(source: TopicPartition, batch: bytes, header: _Header) -> I
         length, at = decode_varint(batch, at)
         end = at + length
         if not at < end <= len(batch):
-            raise CorruptRecordException("a record runs past its end")
+            raise ValueError("a record runs past its end")
         time_delta, at = decode_varint(batch, at + 1)
         offset_delta, at = decode_varint(batch, at)
         fields = []
@@ -202,7 +202,7 @@ def _legacy_chunks(source: TopicPartition, batch: bytes) -> Iterator[Chunk]:
     """The format before Kafka 0.11, which has no headers, and which current brokers no longer write."""
     parsed: Any = LegacyRecordBatch(batch, batch[_VERSION_BYTE])
     if not parsed.validate_crc():
-        raise CorruptRecordException("its checksum is wrong")
+        raise ValueError("its checksum is wrong")
     records = [
         Record(source.topic, source.partition, r.offset, r.timestamp or 0, r.key, r.value) for r in parsed
     ]

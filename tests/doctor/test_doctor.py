@@ -11,6 +11,8 @@ from infra.services import HOST, Redis, free_port
 from radiofix.doctor import examine, sampling, worker_checks
 from radiofix.kafka.topics import ensure_topics
 from radiofix.signals.wire import encode_scans
+from radiofix.store.connection import open_redis_async
+from radiofix.store.roster import Roster, Serving
 from radiofix.upkeep.health.findings import Ailing
 from tests.ingest.support import create_topic, produce
 from tests.support import skip_if_unavailable, wait_until
@@ -136,6 +138,18 @@ def test_ailing_aps_are_named_and_eviction_is_noticed(new_settings, monkeypatch)
         found = findings(new_settings(redis=server.url))
     assert "1 silent AP:\nWard B door (floor 3): Not heard." in found["AP health"][1]
     assert "allkeys-lru" in found["Redis"][1]
+
+
+async def test_what_workers_say_of_themselves_is_reported(redis_settings):
+    counts, tags = {"scans": 90, "odometer_set_aside": 9}, "2 of 2 reference tags have a fix."
+    serving = Serving("m", "knn", 0, "", moves_refused=True, counts=counts, tags=tags, tags_degraded=True)
+    async with open_redis_async(redis_settings) as redis:
+        for name in ("one", "two"):
+            await Roster(redis, redis_settings).report(name, serving, name.encode())
+        found = {f.subject: f async for f in worker_checks.worker_findings(redis, redis_settings, None)}
+    assert "18 of 180 scans had an odometer that was set aside" in found["odometers"].found
+    assert (found["reference"].level, found["reference"].found) == ("problem", tags)
+    assert redis_settings.moves in found["history"].found and "different registers" in found["site"].found
 
 
 def test_with_nothing_running_each_part_is_reported(cli):

@@ -27,7 +27,7 @@ def test_a_scanning_device_is_never_lost_or_skipped_and_its_last_place_is_kept(r
     create_topic(rig.settings, rig.settings.scans_topic, 1)
     worker = rig.start("--silence", 3).wait_ready()
     rig.scan("phone-1", floor="1", time=now_ms())
-    rig.scan("silent")
+    rig.scan("silent", odometer="12 steps")
     turns = 0
     while turns < 12 or "phone-1" not in lost(rig):
         at_ms, turns = now_ms(), turns + 1
@@ -47,7 +47,8 @@ def test_a_scanning_device_is_never_lost_or_skipped_and_its_last_place_is_kept(r
     rig.scan("phone-1", floor="2", time=YEAR_2021_MS)
     wait_until(lambda: json.loads(rig.redis.hget(rig.keys.last_seen, "phone-1"))["floor"] == "2")
     assert worker.metric("notices_total", kind="producer_clock") >= 3 * turns
-    assert "producer whose clock is" in findings(rig.settings)["clocks"][1]
+    found = wait_until(lambda: "odometers" in (found := findings(rig.settings)) and found)
+    assert "producer whose clock is" in found["clocks"][1] and "not a pair" in found["odometers"][1]
 
 
 def test_fast_records_in_a_backlog_lose_nobody_and_hide_no_later_topic(rig):

@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import re
 import signal
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +17,7 @@ from radiofix.store.connection import open_redis_async
 from radiofix.store.forget import forget
 from radiofix.store.keys import Keys
 from radiofix.store.last_seen import follow_register
-from radiofix.stream.forgotten import _came_after
+from radiofix.stream.forgotten import Forgotten, _came_after
 from tests.support import skip_if_unavailable, wait_until
 
 FORGOTTEN_MS = 1_700_000_000_000
@@ -47,6 +50,27 @@ def test_neither_a_fast_producer_nor_an_older_dump_brings_a_device_back(new_rig)
         assert rig.redis.zscore(rig.keys.forgotten, "phone-1") == forgotten_ms
 
         wait_until(lambda: (rig.scan("phone-1", now_ms() - 360_000), rig.traces("phone-1"))[1], "a new track")
+
+
+@pytest.mark.parametrize("lacking", [[], ["-smembers", "-zadd"]], ids=["documented", "as first released"])
+async def test_forgetting_again_with_a_restricted_user(redis_settings, lacking):
+    page = (Path(__file__).parents[2] / "docs" / "worker.md").read_text()
+    [rights] = re.findall(r"^ACL SETUSER [^+]*(.*)", page, re.MULTILINE)
+    user, keys = redis_settings.group, Keys(redis_settings.redis_prefix)
+    as_user = replace(redis_settings, redis=redis_settings.redis.replace("://", f"://{user}:any@"))
+    async with open_redis_async(redis_settings) as admin:
+        await admin.execute_command("ACL", "SETUSER", user, "on", "nopass", "~*", *rights.split(), *lacking)
+        async with open_redis_async(as_user) as redis:
+            forgotten = Forgotten(redis, keys, lambda attempt: attempt())
+            await forget(admin, keys, "gone")
+            assert list(await forgotten.refresh()) == ["gone"]
+            await admin.delete(keys.forgotten)
+            await admin.hset(keys.last_seen, "gone", "fix")
+            assert [await forgotten.refresh() for _ in range(2)] == [{}, {}]
+            await follow_register(redis, keys, {"other"}, prune=True)
+        assert await admin.exists(keys.last_seen, keys.unregistered("gone")) == 0
+        assert await admin.zcard(keys.forgotten) == (not lacking)
+        await admin.acl_deluser(user)
 
 
 @pytest.mark.parametrize(
