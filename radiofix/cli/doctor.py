@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from radiofix.cli.options import with_settings
+from radiofix.cli.options import site_option, with_settings
 from radiofix.settings import Settings
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -21,8 +21,11 @@ _INDENT = "\n" + " " * 20
     help="How much of the newest traffic to sample.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each finding as a line of JSON.")
+@site_option
 @with_settings("")
-def doctor(folder: Path | None, seconds: float, as_json: bool, settings: Settings) -> None:
+def doctor(
+    folder: Path | None, seconds: float, as_json: bool, site_file: Path | None, settings: Settings
+) -> None:
     """Check Kafka, Redis, the model and live traffic, and say what to do.
 
     DIR is the model folder; without it, the model published to the group. Changes nothing. Exits with 1 if
@@ -34,7 +37,7 @@ def doctor(folder: Path | None, seconds: float, as_json: bool, settings: Setting
 
     async def run() -> bool:
         healthy = True
-        async for finding in examine(settings, folder, seconds):
+        async for finding in examine(settings, folder, seconds, site_file):
             healthy &= finding.level != "problem"
             if as_json:
                 click.echo(json.dumps(finding._asdict()))

@@ -7,15 +7,19 @@ from radiofix.doctor.findings import Finding, counted, some
 from radiofix.doctor.kafka_checks import kafka_findings
 from radiofix.doctor.redis_checks import server_findings
 from radiofix.doctor.worker_checks import worker_findings
+from radiofix.engine.floors import check_fit
 from radiofix.errors import RadiofixError
 from radiofix.models.folder import from_files, load_model
 from radiofix.models.model import Model
 from radiofix.settings import Settings
+from radiofix.site.site import Site, read_site
 from radiofix.store.connection import open_redis_async
 from radiofix.store.releases import open_release_store
 
 
-async def examine(settings: Settings, folder: Path | None, seconds: float) -> AsyncIterator[Finding]:
+async def examine(
+    settings: Settings, folder: Path | None, seconds: float, site_file: Path | None = None
+) -> AsyncIterator[Finding]:
     """One part's failure does not hide the others'. With no `folder`, the model is the published one."""
     model = None
     try:
@@ -30,6 +34,13 @@ async def examine(settings: Settings, folder: Path | None, seconds: float) -> As
         yield Finding(
             "warning", "model", "None is given or published, so the APs heard go unchecked.", remedy
         )
+    try:
+        site = read_site(site_file)
+        if model:
+            check_fit(model, site)
+    except RadiofixError as error:
+        site = Site()
+        yield Finding("problem", "site", str(error))
 
     try:
         async with open_redis_async(settings, writing=True) as redis:
@@ -39,7 +50,7 @@ async def examine(settings: Settings, folder: Path | None, seconds: float) -> As
                 yield finding
     except RadiofixError as error:
         yield Finding("problem", "Redis", str(error))
-    async for finding in kafka_findings(settings, model, seconds):
+    async for finding in kafka_findings(settings, model, site, seconds):
         yield finding
 
 

@@ -18,16 +18,19 @@ from radiofix.kafka.topics import worker_topics
 from radiofix.models.model import Model
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
+from radiofix.site.site import Site
 
 _MOST_LAG_S = 10
 _COORDINATOR_S = 10
 _DOWN = "Check that each broker is up, and that this machine can reach its `advertised.listeners`."
 
 
-async def kafka_findings(settings: Settings, model: Model | None, seconds: float) -> AsyncIterator[Finding]:
+async def kafka_findings(
+    settings: Settings, model: Model | None, site: Site, seconds: float
+) -> AsyncIterator[Finding]:
     try:
         async with open_admin(settings) as admin:
-            async for finding in _examine(admin, settings, model, seconds):
+            async for finding in _examine(admin, settings, model, site, seconds):
                 yield finding
     except RadiofixError as error:
         yield Finding("problem", "Kafka", str(error))
@@ -38,7 +41,7 @@ async def kafka_findings(settings: Settings, model: Model | None, seconds: float
 
 
 async def _examine(
-    admin: AIOKafkaAdminClient, settings: Settings, model: Model | None, seconds: float
+    admin: AIOKafkaAdminClient, settings: Settings, model: Model | None, site: Site, seconds: float
 ) -> AsyncIterator[Finding]:
     brokers = [f"{each['host']}:{each['port']}" for each in (await admin.describe_cluster())["brokers"]]
     yield Finding("ok", "Kafka", f"{counted(len(brokers), 'broker')}: {some(brokers)}.")
@@ -62,7 +65,7 @@ async def _examine(
     findings: list[Finding] = []
     if scans:
         findings.append(_activity(settings.scans_topic, "scans", scans, seconds))
-        findings += scan_findings(scans, model) if scans.records else ()
+        findings += scan_findings(scans, model, site) if scans.records else ()
     if reports and reports.records:
         findings += _activity(settings.reports_topic, "reports", reports, seconds), *report_findings(reports)
     if rejects and rejects.age_s < seconds:

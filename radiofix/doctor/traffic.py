@@ -9,20 +9,23 @@ import numpy as np
 
 from radiofix.doctor.findings import Finding, Level, counted, some
 from radiofix.doctor.sampling import Sample
+from radiofix.engine.odometer_faults import odometer_faults
 from radiofix.kafka.reader import timestamps_ms
 from radiofix.kafka.records import IN_TRANSIT_MS
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Int64s
 from radiofix.signals.scans import Scans
 from radiofix.signals.wire import Decoded, ReportDecoder, ScanDecoder
+from radiofix.site.site import Site
 
 _NOTABLE_SHARE = 0.05
 _OLD_MS = 600_000
 PRODUCER_CLOCK_REMEDY = "Set its clock by NTP. Only the times of its own devices suffer."
+ODOMETER_REMEDY = "Until it is mended, fixes do without it. docs/motion.md says what to send."
 _RETRAIN = "Run `radiofix adapt` on recent scans, or survey again."
 
 
-def scan_findings(sample: Sample, model: Model | None) -> Iterator[Finding]:
+def scan_findings(sample: Sample, model: Model | None, site: Site) -> Iterator[Finding]:
     decoded = sample.decode(ScanDecoder(model.aps if model else ()))
     scans = decoded.scans
     yield from _message_findings("scans", sample, decoded)
@@ -52,6 +55,9 @@ def scan_findings(sample: Sample, model: Model | None) -> Iterator[Finding]:
         )
     if model and len(scans.ap):
         yield from _model_findings(scans, model)
+        for fault, devices in odometer_faults(model, scans, site).most_common():
+            found = f"On {counted(devices, 'device')}, the odometer {fault}."
+            yield Finding("warning", "odometers", found, ODOMETER_REMEDY)
 
 
 def report_findings(sample: Sample) -> Iterator[Finding]:

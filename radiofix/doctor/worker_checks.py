@@ -7,7 +7,7 @@ from typing import get_args
 from redis.asyncio import Redis
 
 from radiofix.doctor.findings import Finding, counted, some
-from radiofix.doctor.traffic import PRODUCER_CLOCK_REMEDY
+from radiofix.doctor.traffic import ODOMETER_REMEDY, PRODUCER_CLOCK_REMEDY
 from radiofix.models.model import Model
 from radiofix.settings import Settings
 from radiofix.store.ap_health import ailing_aps
@@ -20,16 +20,12 @@ _AP_REMEDIES = {
     "new": f"If they are there to stay, {_ADAPT}",
     "swapped": "Swap their ids back, or tell `radiofix adapt` with --renamed.",
 }
-_ODOMETER = "Send the metres east and north since any origin, as a running total: see docs/motion.md."
+_USUAL_SHARES = {"odometer_set_aside": 0.01}  # a sound one is doubted now and then
 # By notice: the subject, what is wrong with those scans, and the remedy.
 _NOTICES = {
     "producer_clock": ("clocks", "came from a producer whose clock is over 30 s off", PRODUCER_CLOCK_REMEDY),
-    "odometer_unreadable": ("odometers", "had an odometer that is not a pair of numbers", _ODOMETER),
-    "odometer_set_aside": (
-        "odometers",
-        "had an odometer that was set aside: it resets, freezes or jumps, or has a wrong unit or direction",
-        _ODOMETER,
-    ),
+    "odometer_unreadable": ("odometers", "had an odometer that is not a pair of numbers", ODOMETER_REMEDY),
+    "odometer_set_aside": ("odometers", "had an odometer that was set aside as faulty", ODOMETER_REMEDY),
 }
 
 
@@ -68,7 +64,7 @@ def _setup_findings(workers: list[Serving], settings: Settings, model: Model | N
 def _scan_findings(workers: list[Serving]) -> Iterator[Finding]:
     counts = sum((Counter(serving.counts) for serving in workers), Counter[str]())
     for notice, (subject, wrong, remedy) in _NOTICES.items():
-        if counts[notice]:
+        if counts[notice] > _USUAL_SHARES.get(notice, 0) * counts["scans"]:
             found = f"In the last minute, {counts[notice]:,} of {counted(counts['scans'], 'scan')} {wrong}."
             yield Finding("warning", subject, found, remedy)
     if tagged := next((serving for serving in workers if serving.tags), None):

@@ -11,6 +11,7 @@ from infra.services import HOST, Redis, free_port
 from radiofix.doctor import examine, sampling, worker_checks
 from radiofix.kafka.topics import ensure_topics
 from radiofix.signals.wire import encode_scans
+from radiofix.simulator import Crowd
 from radiofix.store.connection import open_redis_async
 from radiofix.store.roster import Roster, Serving
 from radiofix.upkeep.health.findings import Ailing
@@ -127,6 +128,14 @@ def test_each_fault_of_the_traffic_is_named_with_a_remedy(settings, knn_folder, 
         ("ingest", "problem", "Start `radiofix ingest`"),
     ]:
         assert found[subject][0] == level and words in found[subject][1], found
+
+
+def test_odometers_in_centimetres_are_named(settings, knn_folder, small_world):
+    create_topic(settings, settings.scans_topic, 1)
+    at_ms = round(1000 * time.time())
+    scans = Crowd(small_world, 6, walking=1, motion=True).between(at_ms - 60_000, at_ms).scans
+    produce(settings, settings.scans_topic, encode_scans(replace(scans, odometer_m=100 * scans.odometer_m)))
+    assert "the odometer is not in metres" in findings(settings, knn_folder)["odometers"][1]
 
 
 def test_ailing_aps_are_named_and_eviction_is_noticed(new_settings, monkeypatch):

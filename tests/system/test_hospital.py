@@ -15,7 +15,7 @@ from tests.support import read_topic
 def test_tags_and_phones_share_one_map(cli, settings):
     cli.run("simulate", "--scene", "hospital", "--out", ".")
     for survey, model in (("survey", "phones"), ("tags-survey", "tags")):
-        radiofix.train(cli.folder / f"{survey}.parquet", cli.folder / model)
+        radiofix.train(cli.folder / f"{survey}.parquet", cli.folder / model, model="radio-map")
 
     of_tags = replace(settings, group=f"{settings.group}-tags", scans_topic=f"{settings.scans_topic}-tags")
     common = ("--site", "site.toml", "--metrics-port", 0)
