@@ -39,6 +39,7 @@ class Agent:
     status: Status
     metrics: Metrics
     _storing: asyncio.Lock = field(default_factory=asyncio.Lock)  # from a change in memory until Redis has it
+    _has_met_odometers: bool = False
 
     def use_model(self, loaded: LoadedModel) -> None:
         """Other tasks may call this: the agent does not await between decoding and taking snapshots."""
@@ -71,7 +72,7 @@ class Agent:
                     await self._rezone()
 
     async def _process(self, fetch: Fetch) -> bool:
-        """False if Redis refused the results."""
+        """False if it must be done again, as when Redis refuses the results."""
         state, timelines, timer = self.state, fetch.assignment.timelines, Stopwatch()
         if fetch.tick:
             await state.learn_forgotten()
@@ -81,6 +82,11 @@ class Agent:
             decoded, timed = batch.decode(self.loaded.decoder)
             if (forgotten := state.forgotten.came_before(timed, batch, timelines)) is not None:
                 timed = timed.without(forgotten)
+        if timed.scans.odometer_m is not None and not self._has_met_odometers:
+            # Their filter may take seconds to compile, and heartbeats must go on meanwhile.
+            self._has_met_odometers = True
+            await asyncio.to_thread(Engine(self.engine.model).process, timed.scans)
+            return False
         with timer.stage("engine"):
             outcome = self.engine.process(
                 timed.scans, timed.arrival_ms, timed.partition, sent_ms=timed.sent_ms

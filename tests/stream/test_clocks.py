@@ -59,7 +59,7 @@ def test_fast_records_in_a_backlog_lose_nobody_and_hide_no_later_topic(rig):
             rig.scan(
                 f"tag-{device}", start_ms + 1000 * second + 6 * MINUTE_MS * (second == 100 and device == 3)
             )
-    rig.scan("far ahead", now_ms() + 30 * MINUTE_MS)
+    rig.scan("far ahead", now_ms() + 30 * MINUTE_MS, odometer=[1, 2])
     worker = rig.start()
     worker.child.wait_until(lambda: worker.metric("scans_total") == 301)
     assert worker.metric("no_fixes_total") == 0
