@@ -99,6 +99,7 @@ def test_a_token_is_asked_for_and_an_outage_is_shown(stack, page):
         ("png", "width_m = 40", (30, 15)),
         ("png", 'metres_per_pixel = 0.1\ny = "down"', (30, 5)),
         ("png", "width_m = 40\norigin_px = [100, 150]", (20, 10)),
+        ("png", "width_m = 40\nturn = 90", (15, -30)),
         ("svg", 'width_m = 80\norigin_px = [350, 20]\ny = "down"', (-10, 6)),
     ],
 )

@@ -3,7 +3,7 @@
 import { choose, stopFollowing } from "./card.js";
 import { byId, colour, count, counted, inOrder, LongList, remember, reveal, setText } from "./dom.js";
 import { drawPin, trace } from "./plan.js";
-import { asked, deviceRow, excuse, isPast, nameOf, on, scene, stage } from "./scene.js";
+import { asked, deviceRow, dots, excuse, isPast, nameOf, on, scene, stage } from "./scene.js";
 import { get, repeat } from "./server.js";
 
 const NEAREST_ROWS = 10;
@@ -102,10 +102,10 @@ export function drawListing(pen, { view, floor }) {
   pen.save();
   Object.assign(pen, { strokeStyle: colour("ink"), lineWidth: 2 });
   const zone = listing?.floor === floor.label && floor.zones.find(({ name }) => name === listing.zone);
-  const nearest = listing?.answer?.fixes?.[0];
+  const nearest = dots.get(listing?.answer?.fixes?.[0]?.device);
   const pinned = wantsPlace() && here?.floor === floor.label;
   trace(pen, view, zone ? zone.rings : []);
-  if (pinned && nearest?.floor === floor.label) {
+  if (pinned && nearest) {
     pen.setLineDash([5, 5]);
     trace(pen, view, [[here, nearest].map(({ x, y }) => [x, y])]);
   }

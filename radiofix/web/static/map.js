@@ -9,7 +9,7 @@ import { drawListing, openListing, openNearest, openZone, wantsPlace } from "./l
 import { startLive } from "./live.js";
 import { startPast } from "./past.js";
 import { drawAp, drawTag, drawWalkable, drawZoneLabels, drawZones, encloses, FONT } from "./plan.js";
-import { ageOf, announce, asked, dots, isPast, nameOf, on, stage } from "./scene.js";
+import { ageOf, announce, asked, dots, isPast, nameOf, on, scene, stage } from "./scene.js";
 import "./search.js";
 import { get, repeat, serverNow } from "./server.js";
 
@@ -80,7 +80,8 @@ function showTip(dot) {
 /** Where simulated devices really are, if a simulator says so. */
 async function loadTruth() {
   const all = isPast() ? [] : await get("map/truth");
-  const here = isPast() ? [] : all.filter(({ floor }) => floor === stage.floor?.label);
+  const isShown = ({ device, floor }) => floor === stage.floor?.label && (!scene.type || dots.has(device));
+  const here = isPast() ? [] : all.filter(isShown);
   byId("truth-key").hidden = !all.length;
   truths.replace(here, performance.now());
   stage.animate();
