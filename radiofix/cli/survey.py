@@ -81,7 +81,7 @@ def survey(
     site = watch_site(site_file)
     start, end = (point and spot_on(site.current, floor, *point) for point in (at, to))
     with open_journal(file) as journal:
-        recorder = Recorder(journal)
+        recorder = Recorder(journal, lambda: site.current)
         if undo and journal.takes:
             number, gone = list(journal.takes.items())[-1]
             said = f"Removed {len(gone.lines)} scans on floor {gone.floor}."

@@ -102,6 +102,23 @@ def test_a_walk_is_spread_along_its_legs_whatever_the_devices_clock(recorder, pa
     assert read_survey(path).xy.tolist() == [[1, 0], [5, 0], [9, 0], [10, 1]]
 
 
+@pytest.mark.parametrize(("y", "north"), [("up", 1), ("down", -1)])
+def test_a_leg_follows_the_odometer_which_stays_in_the_file(path, tmp_path, y, north):
+    (tmp_path / "site.toml").write_text(f'version = 1\n[floors.1]\ny = "{y}"')
+    site = read_site(tmp_path / "site.toml")
+    route = [(0, 0), (0, 0), (0, 0), (2, 0), (4, 1), (6, 1), (8, 0), (10, 0)]  # a wait, and a way round a bed
+    with open_journal(path) as journal:
+        recorder = Recorder(journal, lambda: site)
+        recorder.walk("me", HERE, at(0))
+        for second, (across, along) in enumerate(route):
+            hear(recorder, second, odometer=[50 + across, 70 + north * along], moving=across > 0)
+        recorder.walk("me", THERE, at(7))
+    assert places(path) == route[:-1]
+    scans = read_survey(path).scans
+    assert scans.odometer_m[4].tolist() == [54, 70 + north]
+    assert scans.moving.tolist() == [0, 0, 0, 1, 1, 1, 1]
+
+
 @given(
     outage_s=st.sampled_from([8, 36, 90, 300]),
     clock_s=st.sampled_from([0, -7, 20, -3600, 3600]),

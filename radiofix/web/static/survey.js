@@ -117,7 +117,8 @@ function act(action, body = {}, at = Math.round(serverNow())) {
 async function pick({ device, name, taken }) {
   if (recording()) return choose({ said: "Stop before you change device." });
   if (taken && !confirm(`Somebody is surveying with ${name}. Take it over only if you carry it.`)) return;
-  if (taken) await act("carry", { device });
+  await act("carry", { device });
+  if (choices.said) return;
   carry(device, "");
   openSheet(false);
 }

@@ -5,11 +5,13 @@ Every method is handed the time; for a click, that is when it was made.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from radiofix.errors import RadiofixError
 from radiofix.signals.scans import Scans
+from radiofix.site.site import Site
 from radiofix.web.survey.journal import LONGEST_TAKE_S, Journal
 from radiofix.web.survey.scan_log import ScanLog
 from radiofix.web.survey.takes import Spot, Take, moved_lines
@@ -26,8 +28,8 @@ _Edit = dict[int, _Version]  # by take number
 
 
 class Recorder:
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, journal: Journal, site: Callable[[], Site] = Site) -> None:
+        self.journal, self._site = journal, site
         self.log = ScanLog()
         self.trouble = ""  # why the file cannot be written, if so; what it lacks is written once it can
         self._takes: dict[int, Take] = {}
@@ -45,14 +47,14 @@ class Recorder:
 
     def count(self, take: Take) -> int:
         """Its scans so far, saved or not."""
-        return len(take.scans(self.log.scans[take.device]))
+        return sum(take.holds(taken_ms) for taken_ms, _ in take.scans(self.log.scans[take.device]))
 
     def hear(self, scans: Scans, now_ms: int) -> None:
         """`scans` have their devices' own times. Call it now and then with none, too."""
         news = self.log.hear(scans, now_ms)
         self._takes = {n: take for n, take in self._takes.items() if take.start_ms >= self.log.kept_from_ms}
         for number, take in self._takes.items():
-            if take.end and any(take.start_ms <= ms < take.end_ms for ms in news.get(take.device, ())):
+            if take.end and any(map(take.depends_on, news.get(take.device, ()))):
                 self._set(number, _Version(take))
         self._write()
 
@@ -156,7 +158,8 @@ class Recorder:
         if take and take.start_ms >= self.log.kept_from_ms:
             self.log.carry(take.device)
             self._takes[number] = take
-            self._unwritten[number] = take.lines(number, self.log.scans[take.device])
+            floor = self._site().floors.get(take.start.floor)
+            self._unwritten[number] = take.lines(number, self.log.scans[take.device], floor)
         else:
             self._takes.pop(number, None)
             self._unwritten[number] = list(lines)

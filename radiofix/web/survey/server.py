@@ -87,7 +87,9 @@ class _SurveyPage:
     async def state(self, request: web.Request) -> web.Response:
         now, page, device = now_ms(), request.query.get("page", ""), request.query.get("device", "")
         taken = self._is_anothers(device, page, now)
-        if device and not taken:
+        # A request that was on its way while the page chose another device must not undo that.
+        has_another = any(each != device and carrier == page for each, (carrier, _) in self._carriers.items())
+        if device and not (taken or has_another):
             self._carry(device, page, now)
         scans: Counter[str] = Counter()
         for saved in self._journal.takes.values():

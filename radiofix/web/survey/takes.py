@@ -8,9 +8,13 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from radiofix.engine.legs import place_on_leg
+from radiofix.site.site import Floor
 from radiofix.web.survey.journal import LabelledScan, Xy
 
 Timed = tuple[int, LabelledScan]  # when it was taken by our clock, and a scan that has no place yet
+
+_LEG_MARGIN_MS = 3_000
 
 
 class Spot(NamedTuple):
@@ -33,24 +37,32 @@ class Take:
     start_ms: int
     end_ms: int
 
-    def scans(self, log: Sequence[Timed]) -> list[Timed]:
-        """Those of the device's scans that were taken in its time, each once however often it was sent."""
-        within = (timed for timed in log if self.start_ms <= timed[0] < self.end_ms)
-        return list({(scan.time, *scan.rssi.items()): (ms, scan) for ms, scan in within}.values())
+    def holds(self, taken_ms: int) -> bool:
+        return self.start_ms <= taken_ms < self.end_ms
 
-    def lines(self, number: int, log: Sequence[Timed]) -> list[bytes]:
+    def depends_on(self, taken_ms: int) -> bool:
+        """The odometers of scans just outside a leg say how its ends were walked."""
+        margin_ms = 0 if self.end == self.start else _LEG_MARGIN_MS
+        return self.start_ms - margin_ms <= taken_ms < self.end_ms + margin_ms
+
+    def scans(self, log: Sequence[Timed]) -> list[Timed]:
+        """Those of the device's scans that it depends on, each once however often it was sent."""
+        near = (timed for timed in log if self.depends_on(timed[0]))
+        return list({(scan.time, *scan.rssi.items()): (ms, scan) for ms, scan in near}.values())
+
+    def lines(self, number: int, log: Sequence[Timed], floor: Floor | None) -> list[bytes]:
         """Its lines in the survey file. A leg that has not arrived has none: nobody knows where it went."""
         if self.end is None or not (scans := self.scans(log)):
             return []
-        ends = np.array([self.start.xy, self.end.xy])
-        shares = (np.array([taken_ms for taken_ms, _ in scans]) - self.start_ms) / (
-            self.end_ms - self.start_ms
-        )
-        places = ends[0] + shares[:, None] * (ends[1] - ends[0])
-        leg = None if self.end.xy == self.start.xy else (self.start.xy, self.end.xy)
+        ends = self.start.xy, self.end.xy
+        leg = None if ends[0] == ends[1] else ends
+        times_ms = np.array([taken_ms for taken_ms, _ in scans], np.int64)
+        odometers_m = np.array([scan.odometer or (np.nan, np.nan) for _, scan in scans]) if leg else None
+        places = place_on_leg(*ends, self.start_ms, self.end_ms, times_ms, odometers_m, floor)
         return [
             _line(replace(scan, take=number, x=x, y=y, floor=self.start.floor, leg=leg))
-            for (_, scan), (x, y) in zip(scans, places.round(2).tolist(), strict=True)
+            for (taken_ms, scan), (x, y) in zip(scans, places.round(2).tolist(), strict=True)
+            if self.holds(taken_ms)
         ]
 
 
