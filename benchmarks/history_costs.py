@@ -71,7 +71,7 @@ def recorder_row(kafka: str, folder: Path, walking: float, seconds: int = 65) ->
         uvloop.run(ensure_topics(line.settings, [topic], 1))
         recorder = line.start("radiofix", "record", "--history", history, "--metrics-port", 0)
         line.wait_until(lambda: "Ready" in recorder.output())
-        engine.process(crowd.between(0, 1000).scans.numbered_from(model.aps))
+        engine.process(crowd.between(now_ms() - 5000, now_ms()).scans.numbered_from(model.aps))  # compiles
         sent, before_s, began_s = 0, _used_s(line), time.monotonic()
         for tick_ms in _ticks(now_ms(), seconds):
             moves = engine.process(

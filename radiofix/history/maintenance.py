@@ -105,12 +105,12 @@ class Maintenance:
         pieces = -(-sum(file.rows for file in files) // FILE_ROWS)
         span_ms = min(file.first_end_ms for file in files), max(file.last_ms for file in files) + 1
         rows, added = table.scan(files), []
+        if table is not self._tables.forgotten:
+            rows = rows.filter(~is_forgotten(table, self._forgotten))
         for start, stop in pairwise(np.linspace(*span_ms, pieces + 1).astype(np.int64).tolist()):
             with table.reaching():
-                piece = rows.filter(pl.col(table.layout.last).is_between(start, stop, "left")).collect()
-            if table is not self._tables.forgotten:
-                piece = piece.filter(~is_forgotten(table, self._forgotten))
-            added += table.write(piece, level)
+                piece = rows.filter(pl.col(table.layout.last).is_between(start, stop, "left"))
+                added += table.write(piece.collect(), level)
         table.commit(added, files)
         if self._forgotten:
             self._clean.update(action.path for action in added)

@@ -30,6 +30,10 @@ class Selection:
     zone: str | None = None
     types: Collection[str] | None = None  # in lower case, as recorded; "" is no type
 
+    @property
+    def is_of_few(self) -> bool:
+        return self.devices is not None and len(self.devices) <= 10
+
     def of_devices(self) -> pl.Expr:
         """The part that holds for all of a device's rows or for none."""
         return (
@@ -142,10 +146,13 @@ class History:
         table = self.tables.moves
         holding = (file for file in table.files if file.first_ms <= time_ms < file.last_ms + file.ttl_ms)
         look_back_ms = max((file.ttl_ms for file in holding), default=0)
-        order = 2 * pl.col("time") + pl.col("lost")
-        latest = self._scan(table, time_ms - look_back_ms, time_ms, wanted)
-        latest = latest.filter(order == order.max().over("device"))
-        return self._collect(table, latest).filter(pl.col("time") + pl.col("ttl_ms") > time_ms)
+        time, moves = pl.col("time"), self._scan(table, time_ms - look_back_ms, time_ms, wanted)
+        if not wanted.is_of_few:  # two columns tell which few rows are worth reading whole
+            times = self._collect(table, moves.group_by("device").agg(time.max()))["time"]
+            moves = moves.filter(time.is_in(times.implode()))
+        order = 2 * time + pl.col("lost")
+        latest = self._collect(table, moves).filter(order == order.max().over("device"))
+        return latest.filter(time + pl.col("ttl_ms") > time_ms)
 
     def _stays(self, span: Range, wanted: Selection) -> pl.LazyFrame:
         """An open stay that nobody speaks for any more has ended when its device was last seen."""
@@ -197,7 +204,7 @@ def _windows(table: Table, span: Range, wanted: Selection) -> Iterator[Range]:
     """Cuts a range into parts whose rows fit in memory."""
     files: Sequence[File] = sorted(table.between(span.since_ms, span.until_ms), key=lambda f: f.last_ms)
     # Few of a file's rows are one device's or one zone's, and the others are not read.
-    narrow = (wanted.devices is not None and len(wanted.devices) <= 10) or wanted.zone is not None
+    narrow = wanted.is_of_few or wanted.zone is not None
     if not narrow and sum(file.rows for file in files) > MOST_READ:
         raise QueryError(f"That would add up over {MOST_READ:,} rows. Ask for a shorter range.")
     edges, rows = [span.since_ms], 0
