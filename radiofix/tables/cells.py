@@ -36,7 +36,7 @@ def numbers(column: Column, lenient: bool = False) -> Float64s:
     if read.null_count() == text.null_count():
         return read.to_numpy()
 
-    text = filled(text).str.replace(_UNIT_SUFFIX, "").str.replace("^'?[\u2212–]", "-")
+    text = filled(text).str.normalize("NFKC").str.replace(_UNIT_SUFFIX, "").str.replace("^'?[\u2212–]", "-")
     text = text.str.replace_all(r"^'|(\d)[\s'’](\d{3})", "$1$2").str.replace(r"(\d)[\s'’](\d{3})", "$1$2")
     as_point, as_comma = text.str.contains(_POINT_DECIMAL), text.str.contains(_COMMA_DECIMAL)
     is_text = (~(as_point | as_comma) | ~text.str.contains(r"[0-9]")).fill_null(False)

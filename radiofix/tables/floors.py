@@ -13,7 +13,7 @@ from radiofix.tables.sheet import Say
 
 def folded(label: str) -> str:
     """The same for labels that differ only in case, Unicode form, spaces or leading zeros."""
-    text = re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", label).casefold())
+    text = re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", label).casefold()).rstrip(".")
     return re.sub(r"(?<![\d.,])0+(?=\d)", "", text).replace("\u2212", "-")
 
 

@@ -136,12 +136,15 @@ def _from_text(column: Column, text: pl.Series, dates: Column | None, say: Say) 
     )
     column.refuse(clock["wrong"], f"which is not a time. {_ADVICE}")
 
+    of_day = clock["ms"].set(text.is_null(), None)
     if dates is not None and parts["a"].is_null().all():
-        day = filled(trimmed(dates)).str.to_lowercase().str.extract_groups(f"^{_DATE}").struct.unnest()
+        if (days := trimmed(dates)).str.contains(r"^[3-7]\d{4}(\.0+)?$").all() and days.count():
+            return (days.cast(pl.Float64).to_numpy() - _SPREADSHEET_1970) * 86_400_000 + of_day.to_numpy()
+        day = filled(days).str.to_lowercase().str.extract_groups(f"^{_DATE}").struct.unnest()
         dates.refuse(day["a"].is_null() & text.is_not_null(), f"which is not a date. {_ADVICE}")
-        return (_days_ms(dates, day) + clock["ms"]).set(text.is_null(), None).to_numpy()
+        return (_days_ms(dates, day) + of_day).to_numpy()
     if parts["a"].is_null().all():
-        return clock["ms"].set(text.is_null(), None).to_numpy()
+        return of_day.to_numpy()
     column.refuse(text.is_not_null() & parts["a"].is_null(), "which has no date, though other rows do.")
     return (_days_ms(column, parts) + clock["ms"]).to_numpy()
 

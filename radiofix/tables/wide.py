@@ -55,9 +55,9 @@ def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say
         )
     if ignored:
         say(f"not APs, so ignored: {listed(ignored)}")
-    rssi_dbm = np.concatenate(levels)
-    blanks = cells.height * len(rows) - len(rssi_dbm)
-    return Readings(np.concatenate(rows), np.concatenate(ap), rssi_dbm, list(aps), blanks)
+    row = np.concatenate(rows)
+    blanks = np.count_nonzero(np.bincount(row)) * len(rows) - len(row)
+    return Readings(row, np.concatenate(ap), np.concatenate(levels), list(aps), int(blanks))
 
 
 def _lacks_signs(column: Column) -> bool:

@@ -109,6 +109,8 @@ VARIANTS = {
     "Apple's dates": with_times(lambda t: f'"{t:%A, %B %d, %Y at %I:%M:%S.%f}\u202fAM"'),
     "Go's times": with_times(lambda t: f"{t:%Y-%m-%d} 10:{t:%M:%S.%f} +0100 CET"),
     "a zone's name": with_times(lambda t: f"{t:%Y-%m-%d}T10:{t:%M:%S.%f}+01:00[Europe/Paris]"),
+    "a spreadsheet's day, and a time": with_times(lambda t: f"46095,{t:%H:%M:%S.%f}").replace("time", "date,time"),
+    "full-width digits": CLEAN.replace("-61", "\uff0d\uff16\uff11"),
     "true positions": CLEAN.replace(",x,y", ",true_x,true_y"),
     "MACs without leading zeros": CLEAN.replace(A, "AA:BB:CC:0:0:1"),
     "-1 for no level": CLEAN.replace(",,,", f",{B},-1,"),
