@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import PurePath
@@ -75,6 +76,17 @@ def _find_header(rows: Sequence[Sequence[str]], hints: Hints) -> tuple[_Likeness
     return likeness(rows[best]), best
 
 
+def _records(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
+    """Each record's cells and the index of its last line, as a header's cell may hold a line break."""
+    reader = csv.reader(
+        (line.lstrip("#") for line in lines), delimiter=separator, skipinitialspace=separator != " "
+    )
+    records: list[tuple[list[str], int]] = []
+    with suppress(csv.Error):  # with the wrong separator, a wide line is one cell that is too long
+        records.extend((cells, reader.line_num - 1) for cells in reader)
+    return records or [([], 0)]
+
+
 def _csv(name: str, content: Content, hints: Hints) -> Sheet:
     with open_text(content) as text:
         top = list(islice(iter(lambda: text.readline(_LONGEST_HEADER), ""), _HEADER_WITHIN_LINES))
@@ -83,18 +95,15 @@ def _csv(name: str, content: Content, hints: Hints) -> Sheet:
     if "\0" in top[0]:
         raise RadiofixError(f'{name} is not UTF-8 text. Save it as "CSV UTF-8", .xlsx or .parquet.')
 
-    def split(line: str, separator: str) -> list[str]:
-        reader = csv.reader([line.lstrip("#")], delimiter=separator, skipinitialspace=separator != " ")
-        return next(reader, [])
-
-    found = {each: _find_header([split(line, each) for line in top], hints) for each in _SEPARATORS}
+    records = {each: _records(top, each) for each in _SEPARATORS}
+    found = {each: _find_header([cells for cells, _ in records[each]], hints) for each in _SEPARATORS}
     # A title is words with spaces, so spaces separate cells only where nothing else does.
     separator = max(_SEPARATORS[:-1], key=lambda each: found[each][0])
     best = found[separator][0]
     if (best.width < 2 and not best.any_known) or (not best.known and found[" "][0].known > 2):
         separator = " "
-    above = found[separator][1]
-    headers = unique_headers(split(top[above], separator))
+    header, above = records[separator][found[separator][1]]
+    headers = unique_headers(header)
     regular = well_quoted(name, content, separator)
     cells = pl.scan_csv(
         regular,

@@ -92,7 +92,7 @@ def unique_headers(cells: Sequence[str]) -> list[str]:
     """Trimmed headers. A blank one is named for its place; a repeat gains spaces, and so stays a repeat."""
     headers: dict[str, None] = {}
     for number, cell in enumerate(cells, 1):
-        header = cell.strip() or f"column {number}"
+        header = re.sub(r"\s*[\r\n]\s*", " ", cell.strip()) or f"column {number}"
         while header in headers:
             header += " "
         headers[header] = None

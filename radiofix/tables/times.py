@@ -84,7 +84,7 @@ def _as_iso(column: Column) -> pl.Series | None:
 
 def _from_numbers(column: Column, say: Say) -> Float64s:
     given = numbers(column)
-    given = np.where(np.isfinite(given), given, np.nan)
+    given = np.where(np.abs(given) < 1e30, given, np.nan)
     # Epoch nanoseconds and microseconds, like seconds and milliseconds, differ in size a thousandfold.
     epoch_ms = to_epoch_ms(given / np.select([given > 1e17, given > 1e14], [1e6, 1e3], 1.0))
     dated = (epoch_ms >= YEAR_2000_MS) & (epoch_ms <= _YEAR_2100_MS)

@@ -109,8 +109,9 @@ VARIANTS = {
     "Apple's dates": with_times(lambda t: f'"{t:%A, %B %d, %Y at %I:%M:%S.%f}\u202fAM"'),
     "Go's times": with_times(lambda t: f"{t:%Y-%m-%d} 10:{t:%M:%S.%f} +0100 CET"),
     "a zone's name": with_times(lambda t: f"{t:%Y-%m-%d}T10:{t:%M:%S.%f}+01:00[Europe/Paris]"),
-    "a spreadsheet's day, and a time": with_times(lambda t: f"46095,{t:%H:%M:%S.%f}").replace("time", "date,time"),
+    "days and times": with_times(lambda t: f"46095,{t:%H:%M:%S.%f}").replace("time", "date,time"),
     "full-width digits": CLEAN.replace("-61", "\uff0d\uff16\uff11"),
+    "a header of two lines": CLEAN.replace("rssi", '"Signal\nstrength"'),
     "true positions": CLEAN.replace(",x,y", ",true_x,true_y"),
     "MACs without leading zeros": CLEAN.replace(A, "AA:BB:CC:0:0:1"),
     "-1 for no level": CLEAN.replace(",,,", f",{B},-1,"),
@@ -270,6 +271,12 @@ def test_json_lines_and_arrays(saved):
 def test_a_file_that_is_not_what_its_name_says(saved, name):
     with pytest.raises(RadiofixError, match=re.escape(name)):
         read_survey(saved(CLEAN, name))
+
+
+def test_a_wide_table_of_ten_thousand_aps_and_a_time_beyond_all_units(saved):
+    aps = ",".join(f"02:00:00:00:{n >> 8:02x}:{n & 255:02x}" for n in range(10_000))
+    scans = read_scans(saved(f"time_s,{aps}\n1e308,-60{',' * 9_999}\n")).scans
+    assert (readings(scans), scans.time_ms.tolist()) == ([{"02:00:00:00:00:00": -60}], [-1])
 
 
 def test_naming_and_ignoring_columns(saved):
