@@ -32,6 +32,7 @@ SCENES = {
 _PERIOD_MS, _BATCH_MS, _ASKED_EVERY_MS = 3000, 2000, 10_000
 _HEALTHY_BEFORE_MS, _DEADLINE_MS = 180_000, 300_000
 _MOVED_M = 15.0
+_PROBLEMS = ("silent", "shifted", "swapped")
 
 
 def findings(model: Model, stretches: Iterable[Scans]) -> dict[tuple[str, str], int]:
@@ -55,18 +56,26 @@ def simulated(crowd: Crowd, length_ms: int, later: World | None = None) -> Itera
 
 
 def faults(model: Model, crowd: Crowd, problem: str, count: int) -> tuple[str, int]:
-    """Random APs die or move, one in each run. How many were named and how soon; how many others were."""
+    """One random AP in each run has the problem. How many were named and how soon; how many others were."""
     world, delays_s, others = crowd.world, [], 0
     middle = world.buildings[0].size_m / 2
     for number in np.random.default_rng(0).permutation(len(world.aps))[:count]:
         ap, xy = world.aps[number], world.ap_xy[number]
         moved = world.with_moved(ap, tuple(xy + _MOVED_M * (middle - xy) / np.linalg.norm(middle - xy)))
-        later = world.without([ap]) if problem == "silent" else moved
+        other = world.aps[_nearest(world, number)]
+        swapped = replace(world, aps=tuple({ap: other, other: ap}.get(each, each) for each in world.aps))
+        later = {"silent": world.without([ap]), "shifted": moved, "swapped": swapped}[problem]
         named = findings(model, simulated(crowd, _HEALTHY_BEFORE_MS + _DEADLINE_MS, later))
         if (at_ms := named.pop((ap, problem), None)) is not None:
             delays_s.append((at_ms - _HEALTHY_BEFORE_MS) // 1000)
-        others += len(named)
+        others += sum(name not in (ap, other if problem == "swapped" else ap) for name, _ in named)
     return f"{len(delays_s)} of {count}" + (f", within {max(delays_s)} s" if delays_s else ""), others
+
+
+def _nearest(world: World, number: int) -> int:
+    """The next AP on the same floor: the hardest swap to tell."""
+    distance_m = np.linalg.norm(world.ap_xy - world.ap_xy[number], axis=1)
+    return int(np.argsort(distance_m + 1e6 * (world.ap_floor != world.ap_floor[number]))[1])
 
 
 def all_at_once(scans: Scans, length_ms: int) -> Iterator[Scans]:
@@ -110,23 +119,17 @@ def microseconds_a_scan(model: Model, world: World) -> float:
 @click.option("--only", type=click.Choice(["simulated", "real"]))
 def main(kind: str, count: int, only: str | None) -> None:
     if only != "real":
-        print(
-            "| Simulated | Dead, named | Moved, named | Others named | Named in a healthy hour | µs a scan |"
-        )
-        print("|---" * 6 + "|")
+        print("| Simulated | Dead | Moved | Swapped | Others named | Named in a healthy hour | µs a scan |")
+        print("|---" * 7 + "|")
         for name, (world, devices) in SCENES.items():
             model = fit_model(grid_survey(world), kind, {}, Training())
             crowd = Crowd(world, devices, period_ms=_PERIOD_MS)
-            (dead, wrong), (moved, more) = (
-                faults(model, crowd, each, count) for each in ("silent", "shifted")
-            )
-            healthy, cost = (
-                len(findings(model, simulated(crowd, 3_600_000))),
-                microseconds_a_scan(model, world),
-            )
-            print(f"| {name} | {dead} | {moved} | {wrong + more} | {healthy} | {cost:.2f} |", flush=True)
+            cells, others = zip(*(faults(model, crowd, each, count) for each in _PROBLEMS), strict=True)
+            healthy = len(findings(model, simulated(crowd, 3_600_000)))
+            cost = microseconds_a_scan(model, world)
+            print(f"| {name} | {' | '.join(cells)} | {sum(others)} | {healthy} | {cost:.2f} |", flush=True)
     if only != "simulated":
-        print("\n| Real scans | APs | Silent | Shifted (confirmed) | New |\n" + "|---" * 5 + "|")
+        print("\n| Real scans | APs | Silent | Shifted (confirmed) | Swapped | New |\n" + "|---" * 6 + "|")
         for site, tests in (("library", ("test", "test-month-18")), ("mall", ("test",))):
             model = radiofix.train(SITES_FOLDER / site / "survey.parquet", model=kind)
             for name in tests:
@@ -134,7 +137,8 @@ def main(kind: str, count: int, only: str | None) -> None:
                 named = findings(model, all_at_once(test.scans, 720_000))
                 counts = Counter(problem for _, problem in named)
                 confirmed = sum((ap, "shifted") in named for ap in misfits(model, test))
-                cells = f"{counts['silent']} | {counts['shifted']} ({confirmed}) | {counts['new']}"
+                cells = f"{counts['silent']} | {counts['shifted']} ({confirmed}) | "
+                cells += f"{counts['swapped']} | {counts['new']}"
                 print(f"| `{site}`, `{name}` | {len(model.aps):,} | {cells} |", flush=True)
 
 

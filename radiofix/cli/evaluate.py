@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from radiofix.cli.options import EXISTING, TABLE, columns_option, say, site_option, track_option
-from radiofix.cli.scores import errors_option, json_option, print_scores, site_for_output
+from radiofix.cli.scores import errors_option, hindsight_option, json_option, print_scores, site_for_output
 from radiofix.progress import progress_bar
 
 
@@ -20,6 +20,7 @@ from radiofix.progress import progress_bar
 @json_option
 @errors_option
 @track_option
+@hindsight_option
 @site_option
 @columns_option
 def evaluate(

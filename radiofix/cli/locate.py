@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from radiofix.cli.options import EXISTING, TABLE, columns_option, say, site_option, track_option
-from radiofix.cli.scores import site_for_output
+from radiofix.cli.scores import hindsight_option, site_for_output
 from radiofix.progress import progress_bar
 
 
@@ -13,6 +13,7 @@ from radiofix.progress import progress_bar
 @click.argument("scans", type=TABLE)
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="A .csv or .parquet to write.")
 @track_option
+@hindsight_option
 @site_option
 @columns_option
 def locate(model: Path, scans: Path, out: Path, site_file: Path | None, **options: Any) -> None:

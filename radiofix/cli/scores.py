@@ -1,4 +1,4 @@
-"""How `locate`, `evaluate` and `compare` give their results."""
+"""What `locate`, `evaluate` and `compare` share."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from radiofix.offline.scoring import Evaluation
     from radiofix.site.site import Site
 
+hindsight_option = click.option("--hindsight", is_flag=True, help="Also use each device's later scans.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 errors_option = click.option(
     "--errors", type=click.Path(path_type=Path), help="A .csv or .parquet file for each scan's error."

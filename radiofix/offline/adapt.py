@@ -102,7 +102,7 @@ def adapt(
 
     new, touched = old, {change.ap for change in report.changes if change.action != "ignored"}
     if touched or report.resurveyed_scans:
-        new = fit_model(survey, old.kind, old.options, Training(old.seed, device, progress))
+        new = fit_model(survey, type(old.estimator), old.options, Training(old.seed, device, progress))
         if synthetic := int(np.sum(made_up & (np.diff(survey.scans.indptr) > 0))):
             new = replace(new, expected=None, synthetic=synthetic, extra_error_m=old.extra_error_m)
         verdict = None

@@ -90,21 +90,31 @@ def locate(
     scans: Source,
     *,
     track: bool = True,
+    hindsight: bool = False,
     site: SiteFile = None,
     columns: Columns | None = None,
     say: Say = say_nothing,
     progress: Progress = no_progress,
 ) -> pl.DataFrame:
-    """One row per scan, in input order: scan, device, time, x, y, floor and accuracy, null with no fix."""
+    """One row per scan, in input order: scan, device, time, x, y, floor and accuracy, null with no fix.
+
+    With `hindsight`, each fix also uses its device's later scans.
+    """
     model, table = load(model), read_scans(scans, columns=columns, say=say)
     _say_if_foreign(table.scans, model.survey, say)
     tracks = (
         as_tracks(table.scans, estimated_places(model, table.scans), columns, say) if track else table.scans
     )
     _say_if_off_scale(model, tracks, say)
-    located = locate_scans(model, tracks, track=track, site=_site(site), progress=progress)
+    located = locate_scans(
+        model, tracks, track=track, hindsight=hindsight, site=_site(site), progress=progress
+    )
     if located.counts:
         say("No new fix from: " + ", ".join(f"{n:,} {why}" for why, n in located.counts.most_common()))
+    if located.odometers_set_aside > len(tracks) / 5:
+        say(
+            f"The odometer was set aside at {located.odometers_set_aside:,} scans. Check its unit and north"
+        )
     return located.fixes.with_columns(_devices(table.scans)).insert_column(0, pl.Series("scan", table.scan))
 
 
@@ -113,6 +123,7 @@ def evaluate(
     test: Source,
     *,
     track: bool = True,
+    hindsight: bool = False,
     site: SiteFile = None,
     report: str | Path | None = None,
     columns: Columns | None = None,
@@ -126,7 +137,7 @@ def evaluate(
     given = _read_test(test, model.survey, placed, columns, say)
     truth = _tracked(given, columns, say) if track else given
     _say_if_off_scale(model, truth.scans, say)
-    result = score_model(model, truth, site=placed, track=track, progress=progress)
+    result = score_model(model, truth, site=placed, track=track, hindsight=hindsight, progress=progress)
     errors, share = result.errors.with_columns(_devices(given.scans)), survey_share(truth, model.survey)
     result = replace(result, errors=errors, survey_share=share)
     if share > FLATTERING_SHARE:

@@ -33,7 +33,7 @@ def well_quoted(name: str, content: Content, separator: str) -> Content:
         try:
             for cells in reader:
                 raw = "".join(islice(raw_lines, reader.line_num - done))
-                if reader.line_num > done + 1 and not is_regular(raw.encode()):
+                if re.search(r"[\r\n]", "".join(cells)) and not is_regular(raw.encode()):
                     raise csv.Error
                 writer.writerow(cells)
                 done = reader.line_num

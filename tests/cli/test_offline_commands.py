@@ -4,12 +4,14 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
 import shapely
 from click.testing import CliRunner
 
 from radiofix.cli.main import COMMANDS, main
+from radiofix.simulator import START_MS, Crowd
 from radiofix.site.site import read_site
 from radiofix.tables import long_table
 
@@ -77,6 +79,20 @@ def test_evaluate_with_a_site_counts_room_hits_and_says_where_to_survey(run, tmp
         r">1</td><td[^>]*>Floor 2, .*Survey here: the nearest survey point is \d+ m away", report
     )
     assert "Errors by room" in report and "The model is" in report and "Warning" not in report
+
+
+def test_hindsight_and_odometers_in_a_table_each_lower_the_error(run, knn_folder, small_world):
+    walks = Crowd(small_world, 6, walking=1, motion=True).between(START_MS, START_MS + 60_000)
+    long_table(walks).write_csv("steps.csv")
+    long_table(walks).drop("odometer_east", "odometer_north", "moving").write_csv("levels.csv")
+    live_m, hindsight_m, steps_m = (
+        json.loads(run("evaluate", knn_folder, *arguments.split(), "--json").stdout)["mean_error_m"]
+        for arguments in ("levels.csv", "levels.csv --hindsight", "steps.csv")
+    )
+    assert max(hindsight_m, steps_m) < 0.95 * live_m
+    run("locate", knn_folder, "levels.csv", "--hindsight", "--out", "fixes.csv")
+    error_m = np.linalg.norm(pl.read_csv("fixes.csv")["x", "y"].to_numpy() - walks.xy, axis=1)
+    assert error_m.mean() == pytest.approx(hindsight_m)
 
 
 def test_a_test_that_is_the_survey_is_said_to_flatter(run, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import radiofix
+from radiofix.models.knn import Knn
 from radiofix.offline.baselines import Baselines, levels
 from radiofix.signals.geo import GeoFrame
 from radiofix.tables import long_table, read_survey
@@ -138,6 +139,15 @@ def test_compare_takes_scikit_learn_regressors(small_survey, walks):
     error_m = {each.name: each.mean_error_m for each in results}
     assert error_m["KNeighborsRegressor(n_neighbors=9)"] == pytest.approx(error_m["9-NN"], abs=0.01)
     assert error_m["SVR()"] < 2 * error_m["9-NN"]
+
+
+def test_train_compare_and_adapt_take_a_model_class(small_survey, walks):
+    class Mine(Knn):
+        pass
+
+    model = radiofix.train(long_table(small_survey), model=Mine, neighbours=5)
+    assert radiofix.adapt(model, renamed={model.aps[0]: "hall"}).model.kind == model.kind == "Mine"
+    assert radiofix.compare(long_table(small_survey), walks.head(99), models=Mine)[0].name == "Mine"
 
 
 def test_dir_lists_the_api():

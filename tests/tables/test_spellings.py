@@ -172,6 +172,7 @@ AMBIGUOUS = {
     "a survey needs x and y": "ap,rssi\na,-60\n",
     "If RSSI A, RSSI B hold levels: .* restore the minus sign": "x,y,RSSI A,RSSI B\n1,1,50,74\n1,4,59,71\n",
     "line 3: a quote opens a cell and is not closed": CLEAN.replace(f",{B},-74", f',"{B},-74'),
+    "line 1: a quote opens": '"x,y\n',
     "the scans have rooms .kitchen. and no positions.* --site": "ap,rssi,room\na,-60,kitchen\n",
     "Add a header row": "-60,100,-70\n-61,-80,100\n",
     "is not UTF-8 text": CLEAN.encode("utf-16"),

@@ -70,7 +70,7 @@ def test_a_sound_map_is_left_alone_even_by_quieter_phones(model):
         assert not adaptation.changed
 
 
-@pytest.mark.parametrize("kind", ["knn", "auto"])
+@pytest.mark.parametrize("kind", ["knn", "radio-map"])
 def test_new_ids_are_matched_to_the_aps_that_went_silent(kind):
     old = trained(WORLD, kind)
     world, new_ids = renamed(WORLD, APS[::3])
