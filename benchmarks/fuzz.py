@@ -111,7 +111,7 @@ def tables(folder: Path) -> Target:
     texts = [
         f"scan,tag,time,ap,rssi,x,y,floor,heading\n1,p,{NOW_MS},a,-60,1,2,G,9\n1,p,,b,-70,1,2,G,\n",
         'Title\nDate;Time;X (cm);Y;building;ap1;hall;note\n14.03.2026;09:30:00;1,5;2;a;-60;-100;"a;b"\n',
-        "time,lat,lon,ap1,moving\nSat Mar 14 18:30:00 GMT+09:00 2026,40,3,-60,yes\n3/14/26 9:30 AM,40,3,-61,0\n",
+        "t,lat,lon,ap1,moving\nSat Mar 14 18:30:00 GMT+09:00 2026,40,3,-60,yes\n3/14/26 9:30 AM,40,3,-61,0\n",
         "time_s,x,y,ap1,ap2,odometer_east,odometer_north\n"
         + "".join(f"{n},{n**4},1,-60,-70,1,2\n" for n in range(6)),
         "ap\trssi\troom\tfloor\na\t-60\thall\t1\n",

@@ -112,9 +112,7 @@ def locate(
     if located.counts:
         say("No new fix from: " + ", ".join(f"{n:,} {why}" for why, n in located.counts.most_common()))
     if located.odometers_set_aside > len(tracks) / 5:
-        say(
-            f"The odometer was set aside at {located.odometers_set_aside:,} scans. Check its unit and north"
-        )
+        say(f"The odometer was set aside at {located.odometers_set_aside:,} scans. Check its unit and north")
     return located.fixes.with_columns(_devices(table.scans)).insert_column(0, pl.Series("scan", table.scan))
 
 

@@ -17,7 +17,6 @@ _DUE_TO_RETIRE = 12.0
 _DEAD_SHARE = 0.02  # of the readings due, that a dead AP may still have: a cached scan, a mistyped id
 _MANY_APS, _MANY_SHARE = 5, 0.1
 _LEAST_TO_RENAME = 2.0
-_PLACES_TO_RENAME = 20  # from fewer, the likeliest match is wrong about as often as right
 _LEAST_TO_JUDGE = 12.0
 _LEAST_PLACES = 6
 _LEAST_DEVICES = 3
@@ -29,7 +28,6 @@ _STEADY = 0.8  # times the steadiness of the site's typical AP
 _PREDICTED = 1.5  # times its error, which is low because it helped to place the scans
 _COVERED = 0.85
 _STILL_HEARD = 0.7
-_CLOSE_SECOND = 0.85
 _MOST_NEWCOMERS = 5000
 
 
@@ -41,11 +39,10 @@ class Fate(IntEnum):
     RELEARNED = 4  # moved
     WITHDRAWN = 5  # moved, and the scans do not show all of its new range
     RENAMED = 6  # a new id, with the readings of the AP that it replaced
-    COPIED = 7  # new, and heard just as a surveyed AP is: another network on one radio
-    LEARNED = 8
-    RARE = 9
-    UNSTEADY = 10  # it travels, or comes and goes
-    UNCOVERED = 11  # the scans do not show all of its range
+    LEARNED = 7
+    RARE = 8
+    UNSTEADY = 9  # it travels, or comes and goes
+    UNCOVERED = 10  # the scans do not show all of its range
 
 
 @dataclass(frozen=True)
@@ -118,14 +115,13 @@ def decide(
         # A new id that comes and goes, as a hotspot does, is not taken for a renamed AP.
         present, level_holds = _steady(compared, judged & ~misfit)
         named = ~old[newcomers] & (present[newcomers] | many_died | surveyed_again)
-        named &= compared.places[newcomers] >= min(_PLACES_TO_RENAME, len(compared.live.xy) / 3)
         tolerated_db = usual_db * (_MISFIT if trial else 1)
         _rename(decided, compared, newcomers[named], likelihood[named], vacant, tolerated_db)
         likelihood[:, misfit[:known]] = -np.inf
         twin = np.full(len(number), -1)
         twin[newcomers] = likelihood.argmax(axis=1)
         twin[decided.has(Fate.RENAMED)] = -1
-        _learn(decided, compared, twin, old, present & level_holds, usual_db)
+        _learn(decided, compared, twin, old, present & level_holds)
     return decided
 
 
@@ -140,8 +136,7 @@ def _rename(
     """Pairs new ids with the APs that are no longer heard, one to one, and keeps the pairs that fit."""
     silent = np.flatnonzero(vacant)
     rows, columns = linear_sum_assignment(np.maximum(likelihood[:, silent], 0), maximize=True)
-    score = likelihood[rows, silent[columns]]
-    likely = (score > 0) & (score >= _CLOSE_SECOND * likelihood[rows].max(axis=1))
+    likely = likelihood[rows, silent[columns]] > 0
     source = np.full(len(decided.fate), -1)
     source[live[rows[likely]]] = silent[columns[likely]]
     renamed = _is_like(compared, source, usual_db)
@@ -149,22 +144,18 @@ def _rename(
     decided.fate[source[renamed]], decided.source[source[renamed]] = Fate.REPLACED, -1
 
 
-def _learn(
-    decided: Decisions, compared: Comparison, twin: Int64s, old: Bools, steady: Bools, usual_db: float
-) -> None:
+def _learn(decided: Decisions, compared: Comparison, twin: Int64s, old: Bools, steady: Bools) -> None:
     """`twin` is the surveyed AP most like each that is new or has moved, and shows how far it may reach."""
     regular = (twin >= 0) & (compared.heard >= _LEAST_TO_JUDGE) & _widely_heard(compared)
     steady = steady & regular
     covered = np.minimum(compared.covered_share[twin], 1 - compared.spilling_share) >= _COVERED
-    copied = steady & covered & ~old & _is_like(compared, twin, usual_db / _GOOD_FIT)
-    learned = steady & covered & ~copied
+    learned = steady & covered
     decided.fate[regular] = Fate.UNSTEADY
     decided.fate[steady] = Fate.UNCOVERED
-    decided.fate[copied] = Fate.COPIED
     decided.fate[learned] = Fate.LEARNED
     decided.fate[(twin >= 0) & old] = Fate.WITHDRAWN
     decided.fate[learned & old] = Fate.RELEARNED
-    decided.source[twin >= 0] = np.where(copied | learned, twin, -1)[twin >= 0]
+    decided.source[twin >= 0] = np.where(learned, twin, -1)[twin >= 0]
 
 
 def _steady(compared: Comparison, sound: Bools) -> tuple[Bools, Bools]:

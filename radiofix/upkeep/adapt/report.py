@@ -15,7 +15,6 @@ Action = Literal["renamed", "added", "corrected", "retired", "ignored"]
 _LISTED = 10
 _WORDS: dict[Fate, tuple[Action, str]] = {
     Fate.RENAMED: ("renamed", "was {source}"),
-    Fate.COPIED: ("added", "heard just as {source} is"),
     Fate.LEARNED: ("added", "loudest at {place}"),
     Fate.OFFSET: ("corrected", "by {offset_db:+.0f} dB"),
     Fate.RELEARNED: ("corrected", "moved, now loudest at {place}"),

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from radiofix.engine.tracker import untracked
 from radiofix.models.knn import Knn
 from radiofix.models.model import centred
-from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s
+from radiofix.signals.arrays import Bools, Float64s, Int64s
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
 from radiofix.signals.windows import WindowSpec, device_windows, natural_window
@@ -15,7 +16,7 @@ MOST_READINGS = 600_000
 VISIT_MS = 30_000
 _NEIGHBOURS = 9
 _LEAST_APS = 3
-_POSITION_OVER_MS, _FLOOR_OVER_MS = 5_000, 20_000
+_POSITION_OVER_MS = 5_000
 
 
 def device_numbers(scans: Scans) -> Int64s:
@@ -66,17 +67,14 @@ def placed(scans: Scans, survey: Survey, trusted: Bools) -> Survey:
     origins = np.tile(survey.xy.mean(axis=0), (len(survey.floors), 1))
     locator = Knn(centred(reference, origins), natural_window(reference), _NEIGHBOURS, 1.0)
     estimates = locator.estimate(windows.take(rows))
-    found = np.flatnonzero(estimates.floor_probability.any(axis=1))
-    scans, probability = scans.take(rows[found]), estimates.floor_probability[found]
-    # Right under a hidden AP, the next floor's is loudest, so the floor is voted on over some seconds.
-    votes = _smoothed(scans, device_numbers(scans), probability, _FLOOR_OVER_MS)
-    floor = (votes * (probability > 0)).argmax(axis=1).astype(np.int32)
-    track = device_numbers(scans) * len(survey.floors) + floor
-    xy = _smoothed(scans, track, estimates.xy[found, floor], _POSITION_OVER_MS)
-    return replace(survey, scans=scans, xy=xy + origins[floor], floor=floor)
+    floor, xy, _ = untracked(estimates)
+    found = np.flatnonzero(floor >= 0)
+    scans, floor = scans.take(rows[found]), floor[found]
+    xy = _smoothed(scans, device_numbers(scans) * len(survey.floors) + floor, xy[found], _POSITION_OVER_MS)
+    return replace(survey, scans=scans, xy=xy + origins[floor], floor=floor.astype(np.int32))
 
 
-def _smoothed(scans: Scans, track: Int64s, values: Float32s, over_ms: int) -> Float64s:
+def _smoothed(scans: Scans, track: Int64s, values: Float64s, over_ms: int) -> Float64s:
     """A centred moving average of `values` along each track, over ± `over_ms`."""
     order = np.lexsort((scans.time_ms, track))
     time_ms = scans.time_ms[order]
