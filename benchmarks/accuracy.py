@@ -14,18 +14,30 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 import radiofix
 from radiofix.models.kinds import KINDS
+from radiofix.models.model import Model
 from radiofix.offline.baselines import Baselines, levels
-from radiofix.offline.scoring import Evaluation, score
+from radiofix.offline.scoring import Evaluation, score, score_model
 from radiofix.tables import read_survey
 
 SITES_FOLDER = Path(__file__).parents[2] / "shared" / "data" / "sites"
-SITES = ("library", "campus", "tampere", "office-ble", "mall")
+SITES = ("library", "campus", "tampere", "office-ble", "mall", "flat-ble", "ncepu", "tampere-grid")
 _TREES = 100
 _SMOOTHING_SECONDS = (1, 2, 4, 8)
 
 
-def peers(baselines: Baselines, knns: list[Evaluation]) -> list[Evaluation]:
-    """`knns` and extra trees, each also smoothed with several time constants."""
+keep_option = click.option("--keep", type=Path, help="Keep trained models here, and use those that are.")
+
+
+def trained(site: str, kind: str, keep: Path | None) -> Model:
+    folder = keep and keep / site / kind
+    if folder and folder.is_dir():
+        return radiofix.load(folder)
+    return radiofix.train(SITES_FOLDER / site / "survey.parquet", folder, model=kind)
+
+
+def peers(baselines: Baselines) -> list[Evaluation]:
+    """Plain and weighted kNN and extra trees, each also smoothed with several time constants."""
+    knns = [*map(baselines.plain, (1, 9)), *map(baselines.weighted, (3, 7, 15, 40))]
     survey, rows = baselines.survey, baselines.rows
     known, asked = levels(baselines.fingerprints).toarray(), levels(baselines.queries).toarray()
     options = {
@@ -49,7 +61,8 @@ def peers(baselines: Baselines, knns: list[Evaluation]) -> list[Evaluation]:
 @click.command(help=__doc__)
 @click.option("--site", "sites", multiple=True, default=(*SITES, "library-heading"))
 @click.option("--model", "kinds", multiple=True, type=click.Choice(list(KINDS)), default=tuple(KINDS))
-def main(sites: tuple[str, ...], kinds: tuple[str, ...]) -> None:
+@keep_option
+def main(sites: tuple[str, ...], kinds: tuple[str, ...], keep: Path | None) -> None:
     if not SITES_FOLDER.is_dir():
         raise click.ClickException(f"The real surveys are not in {SITES_FOLDER}")
     print("Mean error in metres (floor hits, truths inside the 90% circle)\n")
@@ -59,13 +72,12 @@ def main(sites: tuple[str, ...], kinds: tuple[str, ...]) -> None:
     print("|---" * (len(kinds) + 4) + "|")
     ratios, began = [], time.monotonic()
     for site in sites:
-        survey, test = SITES_FOLDER / site / "survey.parquet", SITES_FOLDER / site / "test.parquet"
-        results = radiofix.compare(survey, test, models=kinds)
-        ours, knns = results[: len(kinds)], results[len(kinds) :]
-        others = peers(Baselines.of(read_survey(survey), read_survey(test)), knns)
+        survey, test = (read_survey(SITES_FOLDER / site / f"{part}.parquet") for part in ("survey", "test"))
+        ours = [score_model(trained(site, kind, keep), test) for kind in kinds]
+        others = peers(Baselines.of(survey, test))
         best = min(others, key=lambda peer: peer.mean_error_m)
         cells = [f"{each.mean_error_m:.2f} ({each.floor_hits:.1%}, {each.coverage:.0%})" for each in ours]
-        cells += [f"{peer.mean_error_m:.2f}" for peer in knns if peer.name == "9-NN"]
+        cells += [f"{peer.mean_error_m:.2f}" for peer in others if peer.name == "9-NN"]
         cells += [f"{best.mean_error_m:.2f} ({best.name})", f"{max(peer.floor_hits for peer in others):.1%}"]
         print(f"| `{site}` | {' | '.join(cells)} |", flush=True)
         if site in SITES:

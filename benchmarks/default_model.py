@@ -15,8 +15,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-import radiofix
-from benchmarks.accuracy import SITES, SITES_FOLDER, peers
+from benchmarks.accuracy import SITES, SITES_FOLDER, keep_option, peers, trained
 from benchmarks.harness import ONE_THREAD, print_table
 from radiofix import simulator
 from radiofix.engine import tracker
@@ -30,23 +29,31 @@ from radiofix.signals.survey import Survey
 from radiofix.signals.windows import Windows, device_windows
 from radiofix.tables import read_survey
 
-PARTS = ("cost", "tracking", "parked", "missing")
+PARTS = {
+    "training": ("Training", ["CPU s", "Peak, GB", "Folder, MB"]),
+    "cost": ("CPU µs a scan", ["By 1,000", "By 20", "Alone", "Radio map, by 1,000"]),
+    "tracking": ("Mean error in metres (in circle)", ["Each scan alone", "Each window alone", "Tracked"]),
+    "parked": ("A parked dot's mean step in metres", ["Untracked", "Tracked", "Ratio"]),
+    "missing": ("With 30% of the APs gone", ["`auto`", "Its growth", "In circle", "Best of any peer"]),
+}
 _BATCH, _ROUNDS = 1000, 9
 _MISSING = 0.3
 _FOLDS = 4
 
 
-def train(site: str, folder: Path) -> tuple[Model, float, float]:
-    """By the command, as users do: the model, its CPU seconds and its peak memory in GB."""
-    survey = SITES_FOLDER / site / "survey.parquet"
-    command = [sys.executable, "-m", "radiofix", "train", str(survey), "--out", str(folder)]
-    child = subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | ONE_THREAD
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise click.ClickException(f"Training failed: {' '.join(command)}")
-    return radiofix.load(folder), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+def training(site: str) -> list[str]:
+    """By the command, as users do: its CPU seconds, its peak memory in GB, and the folder's MB."""
+    with tempfile.TemporaryDirectory() as folder:
+        survey = SITES_FOLDER / site / "survey.parquet"
+        command = [sys.executable, "-m", "radiofix", "train", str(survey), "--out", folder]
+        child = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | ONE_THREAD
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            raise click.ClickException(f"Training failed: {' '.join(command)}")
+        size_mb = sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6
+    return [f"{usage.ru_utime + usage.ru_stime:.0f}", f"{usage.ru_maxrss / 1e6:.1f}", f"{size_mb:.0f}"]
 
 
 def windows_of(model: Model, test: Survey) -> Windows:
@@ -63,37 +70,31 @@ def least_cpu_us(run: Callable[[], object]) -> float:
 
 
 def cost(model: Model, test: Survey) -> list[str]:
-    """µs a scan: the model in batches of 1,000, 20 and 1, and the tracker in batches of 1,000."""
     rows = np.random.default_rng(0).integers(len(test), size=_BATCH)
     windows = windows_of(model, test).take(rows).compact()
-    cells = []
-    for size in (_BATCH, 20, 1):
-        batches = [
-            windows.take(slice(at, at + size)).compact() for at in range(0, min(_BATCH, 200 * size), size)
-        ]
-        batch_us = least_cpu_us(lambda batches=batches: list(map(model.estimate, batches))) / len(batches)
-        cells.append(f"{batch_us / size:.1f}")
-    estimates, tracks = model.estimate(windows), np.zeros(_BATCH, tracker.TRACK)
-    slot, always, time_ms = np.arange(_BATCH), np.ones(_BATCH, bool), np.zeros(_BATCH, np.int64)
 
-    def follow() -> None:
-        time_ms[:] += 1000
-        tracker.follow(tracks, slot, time_ms, always, ~always, estimates)
+    def each_us(model: Model, size: int) -> str:
+        firsts = range(0, min(_BATCH, 50 * size), size)
+        batches = [windows.take(slice(first, first + size)).compact() for first in firsts]
+        return f"{least_cpu_us(lambda: list(map(model.estimate, batches))) / len(batches) / size:.1f}"
 
-    follow()
-    return [*cells, f"{least_cpu_us(lambda: [follow(), follow()]) / (2 * _BATCH):.1f}"]
+    radio_map = replace(model, estimator=model.estimator.radio_map)
+    return [*(each_us(model, size) for size in (_BATCH, 20, 1)), each_us(radio_map, _BATCH)]
 
 
-def untracked_xy(model: Model, test: Survey) -> np.ndarray:
-    """Each window's estimate with no tracker; NaN where there is none."""
+def untracked(model: Model, test: Survey) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's position and accuracy with no tracker; NaN where there is none."""
     positions = tracker.untracked(model.estimate(windows_of(model, test)))
-    return np.where(positions.floor[:, None] < 0, np.nan, positions.xy)
+    return np.where(positions.floor[:, None] < 0, np.nan, positions.xy), positions.accuracy_m
 
 
 def tracking(model: Model, test: Survey) -> list[str]:
-    window_m = np.nanmean(np.linalg.norm(untracked_xy(model, test) - test.xy, axis=1))
-    alone, tracked = score_model(model, test, track=False), score_model(model, test)
-    return [f"{error_m:.2f}" for error_m in (alone.mean_error_m, window_m, tracked.mean_error_m)]
+    xy, accuracy_m = untracked(model, test)
+    error_m = np.linalg.norm(xy - test.xy, axis=1)
+    alone, tracked = (score_model(model, test, track=track) for track in (False, True))
+    scores = [(each.mean_error_m, each.coverage) for each in (alone, tracked)]
+    scores.insert(1, (np.nanmean(error_m), np.mean(error_m <= accuracy_m)))
+    return [f"{mean_m:.2f} ({coverage:.0%})" for mean_m, coverage in scores]
 
 
 def stays(survey: Survey) -> Survey:
@@ -113,7 +114,7 @@ def wander(trials: list[tuple[Model, Survey]]) -> list[str]:
         tracked = locate_scans(model, parked.scans).fixes.select("x", "y").to_numpy()
         same = parked.scans.device[1:] == parked.scans.device[:-1]
         steps_m.append(
-            np.linalg.norm(np.diff([untracked_xy(model, parked), tracked], axis=1), axis=2)[:, same]
+            np.linalg.norm(np.diff([untracked(model, parked)[0], tracked], axis=1), axis=2)[:, same]
         )
     before_m, after_m = np.nanmean(np.hstack(steps_m), axis=1)
     return [f"{before_m:.2f}", f"{after_m:.2f}", f"{after_m / before_m:.2f}"]
@@ -126,83 +127,51 @@ def held_out_points(site: str) -> list[tuple[Model, Survey]]:
         [survey.take(np.flatnonzero((fold_of == fold) == held)) for held in (False, True)]
         for fold in range(_FOLDS)
     ]
-    return [(fit_model(kept, "auto", {}, Training()), held) for kept, held in parts]
+    return [(fit_model(kept, "radio-map", {}, Training()), held) for kept, held in parts]
 
 
 def simulated(radio: simulator.Radio) -> list[tuple[Model, Survey]]:
     world = simulator.office(radio)
     parked = simulator.Crowd(world, 100, walking=0).between(simulator.START_MS, simulator.START_MS + 60_000)
-    return [(fit_model(simulator.grid_survey(world), "auto", {}, Training()), parked)]
+    return [(fit_model(simulator.grid_survey(world), "radio-map", {}, Training()), parked)]
 
 
-def missing(model: Model, survey: Survey, test: Survey) -> list[str]:
-    """The same APs are gone from every scan. The peer is the one that is best with all of them."""
+def missing(model: Model, test: Survey) -> list[str]:
+    """The same APs are gone from every scan."""
     gone = np.random.default_rng(0).permutation(len(test.scans.aps)) < _MISSING * len(test.scans.aps)
-    tests = test, replace(test, scans=test.scans.keeping(~gone[test.scans.ap]))
-    others = []
-    for each in tests:
-        baselines = Baselines.of(survey, each)
-        knns = [*map(baselines.plain, (1, 9)), *map(baselines.weighted, (3, 7, 15, 40))]
-        others.append([peer.mean_error_m for peer in peers(baselines, knns)])
-    ours = [score_model(model, each) for each in tests]
-    errors_m = [each.mean_error_m for each in ours], np.array(others)[:, np.argmin(others[0])]
-    growths = [f"{whole:.2f} to {part:.2f} (+{part - whole:.2f})" for whole, part in errors_m]
-    return [*growths, f"{min(others[1]):.2f}", f"{ours[1].coverage:.0%}"]
+    fewer = replace(test, scans=test.scans.keeping(~gone[test.scans.ap]))
+    whole, part = score_model(model, test), score_model(model, fewer)
+    peer_m = min(peer.mean_error_m for peer in peers(Baselines.of(model.survey, fewer)))
+    growth_m = part.mean_error_m - whole.mean_error_m
+    return [f"{part.mean_error_m:.2f}", f"{growth_m:.2f}", f"{part.coverage:.0%}", f"{peer_m:.2f}"]
 
 
 @click.command(help=__doc__)
 @click.option("--site", "sites", multiple=True, default=SITES)
-@click.option("--only", "parts", multiple=True, type=click.Choice(PARTS), default=PARTS)
-def main(sites: tuple[str, ...], parts: tuple[str, ...]) -> None:
+@click.option("--only", "parts", multiple=True, type=click.Choice(list(PARTS)), default=tuple(PARTS))
+@keep_option
+def main(sites: tuple[str, ...], parts: tuple[str, ...], keep: Path | None) -> None:
     if not SITES_FOLDER.is_dir():
         raise click.ClickException(f"The real surveys are not in {SITES_FOLDER}")
-    rows: dict[str, list[list[str]]] = {part: [] for part in PARTS}
-    for site in sites if set(parts) != {"parked"} else ():
-        with tempfile.TemporaryDirectory() as folder:
-            model, seconds, memory_gb = train(site, Path(folder) / "model")
-            size_mb = sum(path.stat().st_size for path in Path(folder, "model").iterdir()) / 1e6
-        test, name = read_survey(SITES_FOLDER / site / "test.parquet"), f"`{site}`"
-        if "cost" in parts:
-            rows["cost"].append(
-                [name, f"{seconds:.0f}", f"{memory_gb:.1f}", f"{size_mb:.0f}", *cost(model, test)]
-            )
-        if "tracking" in parts:
-            rows["tracking"].append([name, *tracking(model, test)])
-        if "missing" in parts:
-            rows["missing"].append(
-                [name, *missing(model, read_survey(SITES_FOLDER / site / "survey.parquet"), test)]
-            )
+    rows: dict[str, list[list[str]]] = {part: [] for part in parts}
+    measures = {
+        part: f for part, f in (("cost", cost), ("tracking", tracking), ("missing", missing)) if part in parts
+    }
+    for site in sites:
+        if "training" in parts:
+            rows["training"].append([f"`{site}`", *training(site)])
+        if "parked" in parts and site in ("library", "campus", "office-ble"):
+            rows["parked"].append([f"`{site}`, held-out points", *wander(held_out_points(site))])
+        if measures:
+            model, test = trained(site, "auto", keep), read_survey(SITES_FOLDER / site / "test.parquet")
+            for part, measure in measures.items():
+                rows[part].append([f"`{site}`", *measure(model, test)])
     if "parked" in parts:
-        for site in ("library", "campus", "office-ble"):
-            if site in sites:
-                rows["parked"].append([f"`{site}`, held-out points", *wander(held_out_points(site))])
         for name, radio in (("phones", simulator.WIFI), ("tags", simulator.BLE)):
             rows["parked"].append([f"Simulated {name}", *wander(simulated(radio))])
-
-    for part, title, header in (
-        (
-            "cost",
-            "Cost",
-            [
-                "Training, CPU s",
-                "Peak, GB",
-                "Folder, MB",
-                "µs a scan, by 1,000",
-                "By 20",
-                "Alone",
-                "Tracker, µs",
-            ],
-        ),
-        ("tracking", "Mean error in metres", ["Each scan alone", "Each window alone", "Tracked"]),
-        ("parked", "A parked dot's mean step in metres", ["Untracked", "Tracked", "Ratio"]),
-        (
-            "missing",
-            "Mean error in metres, then with 30% of the APs gone",
-            ["`auto`", "Best peer", "Best peer without them", "In circle"],
-        ),
-    ):
-        if rows[part]:
-            print_table(title, ["Site", *header], rows[part])
+    for part in parts:
+        title, header = PARTS[part]
+        print_table(title, ["Site", *header], rows[part])
 
 
 if __name__ == "__main__":

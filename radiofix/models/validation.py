@@ -11,7 +11,7 @@ COVERAGE = 0.9
 _SAME_POINT_M = 0.1
 _PIECES_MS, _LEAST_PIECES = (60_000, 15_000), 10
 _LEAST_PAIRS, _LONGEST_STEP_MS = 30, 5_000
-_WALKING_M_PER_S, _MOST_LAG_S = (0.2, 3.0), 3.0
+_WALKING_M_PER_S, _MOST_LAG_S = (0.5, 3.0), 3.0
 _DAY_MS, _SESSION_LOTS, _WIDER_GAP = 86_400_000, 4, 1.25
 _GAIN_DB, _NOISE_DB, _MOST_MISSING = 5.0, 2.0, 0.5
 
@@ -117,7 +117,10 @@ def steady_share(estimates: Estimates, truth: Survey) -> float:
 
 
 def lag_s(estimates: Estimates, truth: Survey) -> float:
-    """From held-out walks: how far behind a moving device its estimates are. Phones report old readings."""
+    """From held-out walks: how far behind a moving device its estimates are. Phones report old readings.
+
+    Below a walking pace, lag cannot be told from the estimates' other errors.
+    """
     error, before, after = _successive_errors(estimates, truth)
     gap_s = (truth.scans.time_ms[after] - truth.scans.time_ms[before]) / 1000
     velocity = (truth.xy[after] - truth.xy[before]) / gap_s[:, None]

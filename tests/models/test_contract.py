@@ -87,9 +87,9 @@ def test_the_default_models_circles_hold_for_another_phone_on_another_day(model,
 
 def test_an_estimate_does_not_depend_on_its_batch(model, windows):
     together = chosen(model.estimate(windows))
-    for rows in (np.array([700]), np.arange(0, len(windows), 37)[::-1].copy()):
+    for rows in (np.array([700]), np.arange(5, 12), np.arange(0, len(windows), 37)[::-1].copy()):
         alone = chosen(model.estimate(windows.take(rows).compact()))
-        np.testing.assert_allclose(alone, together[rows], atol=0.005, rtol=0)
+        np.testing.assert_allclose(alone, together[rows], atol=0.005 * ("gpr" in model.kind), rtol=0)
 
 
 def test_a_saved_model_is_the_same_model(model, windows, tmp_path):

@@ -46,7 +46,7 @@ def fit(survey: Survey, options: CnnGprOptions, training: Training) -> Fitted:
         usual = 256 if options.preset == "paper" and options.window_seconds is None else None
         window = natural.overridden(options.window or usual, options.window_seconds)
         rng = np.random.default_rng(training.seed)
-        fitter = Fitter(Examples.of(survey, window, natural, training.seed), rng, device)
+        fitter = Fitter(Examples.of(survey, window, natural, training.seed), rng, device, training.progress)
         count = _fold_count(survey, options) if fitter.examples.folds else 0
         network, *partial = train_networks(survey, window, fitter, count, options, training)
         round_ms = natural.span_ms

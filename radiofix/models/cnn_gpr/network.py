@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from radiofix.models.cnn_gpr.images import Images
+from radiofix.models.products import row_product
 from radiofix.signals.arrays import Float32s, Int32s
 
 _ACTIVATIONS_AT_ONCE = 1 << 18
@@ -51,7 +52,7 @@ class Network:
             logits -= logits.max(axis=1, keepdims=True)
             weight = np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
             for floor, own in enumerate(floors):
-                sums[rows, floor] = weight[:, own] @ powers[own]
+                sums[rows, floor] = row_product(weight[:, own].copy(), powers[own])
         mass = sums[..., 0]
         xy = sums[..., 1:3] / mass[..., None]
         variance = np.maximum(sums[..., 3] / mass - xy[..., 0] ** 2 - xy[..., 1] ** 2, 0)
@@ -71,6 +72,11 @@ class Network:
         )
 
     def logits(self, images: Images) -> Float32s:
+        if self.side == 1:  # every convolution is then a dense layer
+            units = (images.rounds @ self.projection)[images.pixels(1).ravel()] * self.taps[0, 0] + self.bias1
+            for weights, bias in ((self.kernel2[0, 0], self.bias2), (self.kernel3[0, 0], self.bias3)):
+                units = row_product(np.maximum(units, 0), weights) + bias
+            return row_product(np.maximum(units, 0), self.readout) + self.readout_bias
         maps = _pooled(self._first_convolution(images) + self.bias1)
         maps = _pooled(_convolution(maps, self.kernel2) + self.bias2)
         maps = _pooled(_convolution(maps, self.kernel3) + self.bias3)
@@ -78,8 +84,6 @@ class Network:
 
     def _first_convolution(self, images: Images) -> Float32s:
         size, _, width = self.taps.shape
-        if self.side == 1:
-            return (images.rounds @ self.projection)[images.pixels(1)] * self.taps
         rounds = images.rounds.shape[0]
         projected = (images.rounds @ self.projection).reshape(rounds, -1, width)
         projected = np.broadcast_to(projected, (rounds, size * size, width))

@@ -110,6 +110,6 @@ def _lightened(model: CnnGpr) -> CnnGpr:
     """In single precision, and without the GP that names the floor: the map and the network do as well."""
     assert model.correction
     position_gp = model.correction.position_gp
-    gps = [replace(gp, weights=gp.weights.astype(np.float32)) for gp in position_gp.gps]
+    gps = [replace(gp, weights=gp.weights.astype(np.float32, "C")) for gp in position_gp.gps]
     correction = replace(model.correction, position_gp=replace(position_gp, gps=gps), floor_gp=FloorGp(None))
     return replace(model, correction=correction)

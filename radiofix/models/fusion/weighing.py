@@ -18,7 +18,6 @@ from radiofix.models.radio_map.posterior import Posterior
 from radiofix.signals.arrays import Float32s, Int64s
 from radiofix.signals.windows import Means
 
-DISAGREEMENT = 8.0  # k
 _LEAST_FLOOR_CHANCE = np.float32(0.01)  # so that the network can overrule a map that is sure
 
 Three = tuple[float, float, float]  # for the radio map, CNN+GPR and DGPR
@@ -53,6 +52,7 @@ class Rule:
     # The state in which votes are learned: whether the radio map's r over CNN+GPR's is low, usual or high.
     bounds: tuple[float, float] = (0, 0)
     votes: tuple[Three, Three, Three] = ((2, 1, 1),) * 3
+    disagreement: float = 8.0  # k
     accuracy_scale: float = 1.0
     steady_share: float = USUAL_STEADY_SHARE
     lag_s: float = 0.0
@@ -74,6 +74,6 @@ class Rule:
         xy = (weight[..., None] * members.xy).sum(axis=0) / total[..., None]
         off = members.xy - xy
         apart = (weight * (off[..., 0] ** 2 + off[..., 1] ** 2)).sum(axis=0)
-        squared_m2 = ((votes * (weight > 0)).sum(axis=0) + np.float32(DISAGREEMENT) * apart) / total
+        squared_m2 = ((votes * (weight > 0)).sum(axis=0) + np.float32(self.disagreement) * apart) / total
         accuracy_m = np.float32(self.accuracy_scale) * np.sqrt(squared_m2)
         return Estimates(members.floor_probability, xy, accuracy_m, self.steady_share, self.lag_s)

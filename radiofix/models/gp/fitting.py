@@ -12,6 +12,7 @@ from radiofix.models.gp.likelihood import fit_kernel
 from radiofix.models.gp.positions import FloorGp, PositionGp, Regions
 from radiofix.models.gp.regression import Basis, NormalEquations
 from radiofix.models.levels import gp_input
+from radiofix.progress import Progress, no_progress
 from radiofix.signals.arrays import Float64s, Int64s
 
 _PATCHES, _PATCH_PLACES = 4, 80
@@ -31,6 +32,7 @@ class Fitter:
     examples: Examples
     rng: np.random.Generator
     device: torch.device
+    progress: Progress = no_progress
 
     def kernel(self, name: str, rows: csr_array, blocks: int = 1) -> Kernel:
         """Fitted on patches of neighbouring places, one row for each.
@@ -63,7 +65,9 @@ class Fitter:
     ) -> list[PositionGp]:
         """The position_gp of the whole survey, then one without each fold."""
         regions, gps, noise = {}, {}, 0.0
-        for floor in np.argsort(-np.bincount(self.examples.truth.floor), kind="stable"):
+        largest_first = np.argsort(-np.bincount(self.examples.truth.floor), kind="stable")
+        for step in self.progress(range(len(largest_first)), "Fitting each floor's GP"):
+            floor = largest_first[step]
             members, regions[floor], targets = self._floor(floor)
             if extras is not None:
                 targets = np.hstack([targets, extras[members]])

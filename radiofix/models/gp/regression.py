@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 
 from radiofix.jit import njit
 from radiofix.models.gp.kernels import Kernel
+from radiofix.models.products import row_product
 from radiofix.signals.arrays import Float64s, Int64s, row_of_each
 
 _COVARIANCES_AT_ONCE = 1 << 16  # keeps a block, and the arrays made from it, in the processor's cache
@@ -66,11 +67,12 @@ class Gp:
 
     def predict(self, rows: csr_array) -> NDArray[Any]:
         """(n, d) to (n, t)."""
+        product = row_product if self.weights.dtype == np.float32 else np.matmul
         result = np.empty((rows.shape[0], self.weights.shape[1]), self.weights.dtype)
         for part, covariance in self.basis.blocks(
             rows, _COVARIANCES_AT_ONCE // len(self.basis), result.dtype
         ):
-            result[part] = covariance @ self.weights
+            result[part] = product(covariance, self.weights)
         return result
 
     def tensors(self, name: str) -> dict[str, Any]:

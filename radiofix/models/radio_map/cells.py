@@ -32,7 +32,8 @@ class Scale:
             gaps.append(KDTree(points).query(points, [min(4, len(points))])[0][:, 0])
             areas.append(np.prod(1.1 * np.ptp(np.quantile(points, [0.1, 0.9], axis=0), axis=0) + 2))
         spacing_m = max(float(np.median(np.concatenate(gaps))), 1.0)
-        cell_m = np.clip((max(areas) / 200) ** 0.2, 0.4, 2.8)
+        size = max(areas) / 200
+        cell_m = np.clip(min(size**0.5, size**0.2), 0.4, 2.8)
         return cls(float(max(cell_m, spacing_m / 8)), spacing_m, 2 - regularity(survey))
 
 

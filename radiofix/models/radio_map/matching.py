@@ -21,9 +21,10 @@ _LEAST_FLOOR_CHANCE = 1e-4
 _LEAST_DISTANCE = 0.01
 _FLOOR_VOTE = 5.0  # a floor's odds fall as this power of its best match's distance
 # The log odds of standing at the best match: a constant, by the log of how many times better it matches than
-# its rivals, and by its distance from the estimate in accuracies. Fitted on parts held out of real surveys.
-_ODDS, _BY_LEAD, _BY_OFFSET = -7.6, 15.4, -22.0
+# its rivals, and by its distance from the estimate in accuracies. benchmarks/fit_models.py refits them.
+ODDS = (-7.6, 15.4, -22.0)
 
+_Odds = tuple[float, float, float]
 _Circle = tuple[float, float, float]  # x, y and radius
 
 
@@ -52,7 +53,9 @@ class Fingerprints(NamedTuple):
 
 
 @compiled
-def match_fingerprints(fingerprints: Fingerprints, atlas: Atlas, means: Means, found: Posterior) -> None:
+def match_fingerprints(
+    prints: Fingerprints, atlas: Atlas, means: Means, found: Posterior, odds: _Odds
+) -> None:
     """Amends the floors' probabilities and the positions in `found`."""
     chances, xy, accuracy_m = found.floor_probability, found.xy, found.accuracy_m
     ap_weight, cell_m = atlas.ap_weight, atlas.constants[CELL_M]
@@ -70,9 +73,9 @@ def match_fingerprints(fingerprints: Fingerprints, atlas: Atlas, means: Means, f
             if chances[row, floor] < _LEAST_FLOOR_CHANCE:
                 continue
             x, y, radius_m = xy[row, floor, 0], xy[row, floor, 1], accuracy_m[row, floor]
-            count = _compare(fingerprints, floor, (x, y, _REACH * radius_m), strength, own, near)
+            count = _compare(prints, floor, (x, y, _REACH * radius_m), strength, own, near)
             if count:
-                best, chance = _recognise(near, count, x, y, radius_m, cell_m)
+                best, chance = _recognise(near, count, (x, y, radius_m), cell_m, odds)
                 xy[row, floor, 0] += chance * (near[best, 0] - x)
                 xy[row, floor, 1] += chance * (near[best, 1] - y)
                 votes[floor] = near[best, 2] ** -_FLOOR_VOTE
@@ -122,11 +125,9 @@ def _compare(
 
 
 @compiled
-def _recognise(
-    near: Float32s, count: int, x: float, y: float, accuracy_m: float, cell_m: float
-) -> tuple[int, float]:
+def _recognise(near: Float32s, count: int, circle: _Circle, cell_m: float, odds: _Odds) -> tuple[int, float]:
     """The best match, and the chance that the device is there. Its rivals are those over a cell from it."""
-    best = 0
+    (x, y, accuracy_m), best = circle, 0
     for spot in range(count):
         if near[spot, 2] < near[best, 2]:
             best = spot
@@ -136,6 +137,7 @@ def _recognise(
             rivals, total = rivals + 1, total + near[spot, 2]
     if rivals == 0:
         return best, 0.0
-    odds = _ODDS + _BY_OFFSET * np.sqrt((near[best, 0] - x) ** 2 + (near[best, 1] - y) ** 2) / accuracy_m
-    odds += _BY_LEAD * np.log(total / rivals / near[best, 2])
-    return best, 1 / (1 + np.exp(-odds))
+    offset = np.sqrt((near[best, 0] - x) ** 2 + (near[best, 1] - y) ** 2) / accuracy_m
+    return best, 1 / (
+        1 + np.exp(-odds[0] - odds[1] * np.log(total / rivals / near[best, 2]) - odds[2] * offset)
+    )

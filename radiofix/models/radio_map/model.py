@@ -7,7 +7,7 @@ import numpy as np
 
 from radiofix.models.estimator import Estimates, Expected, Learned, Options, Training, WindowOptions
 from radiofix.models.radio_map.atlas import Atlas, check_atlas
-from radiofix.models.radio_map.matching import Fingerprints, match_fingerprints
+from radiofix.models.radio_map.matching import ODDS, Fingerprints, match_fingerprints
 from radiofix.models.radio_map.posterior import CUES, TERMS, Posterior, Weights, posterior
 from radiofix.models.radio_map.virtual_aps import by_radio
 from radiofix.signals.arrays import Float32s, Float64s, Int32s
@@ -59,7 +59,7 @@ class RadioMap:
         means = by_radio(windows, self.radio_of).means()
         found = self.posterior(means, windows.heading_deg[windows.stop - 1])
         np.maximum(found.accuracy_m, np.float32(self.least_accuracy_m), out=found.accuracy_m)
-        match_fingerprints(self.fingerprints, self.atlas, means, found)
+        match_fingerprints(self.fingerprints, self.atlas, means, found, ODDS)
         return Estimates(found.floor_probability, found.xy, found.accuracy_m, self.steady_share, self.lag_s)
 
     def posterior(self, means: Means, heading_deg: Float32s) -> Posterior:

@@ -7,11 +7,11 @@ import numpy as np
 from radiofix.models import validation
 from radiofix.models.estimator import USUAL_STEADY_SHARE, Estimates, Expected, Training
 from radiofix.models.radio_map import calibration
-from radiofix.models.radio_map.atlas import SEARCH_NATS, TILE, WIDEST_SEARCH, Atlas
+from radiofix.models.radio_map.atlas import SEARCH_NATS, WIDEST_SEARCH, Atlas
 from radiofix.models.radio_map.calibration import BARE_RADIUS, USUAL_RADIUS, USUAL_WEIGHTS, Candidates
 from radiofix.models.radio_map.mapping import Mapper
 from radiofix.models.radio_map.model import RadioMap
-from radiofix.models.radio_map.posterior import ON_GROUND, Posterior, Weights, posterior
+from radiofix.models.radio_map.posterior import Posterior, Weights, posterior
 from radiofix.models.radio_map.virtual_aps import by_radio, find_radios
 from radiofix.signals.arrays import Bools, Float32s, Int64s, offsets
 from radiofix.signals.survey import Survey
@@ -19,7 +19,6 @@ from radiofix.signals.windows import Means, WindowSpec, spaced_rows, survey_wind
 
 _FOLDS = 8
 _LEAST_GROUPS = 6
-_TRACKED_SHARPNESS = 1.5
 # However well a window matches a point, the device may be halfway to the next, less what the map bridges.
 _LEAST_ACCURACY_GAPS, _BRIDGED_M = 0.65, 1.5
 # The narrowest search is the fastest. It is taken if it costs under half a percent of accuracy.
@@ -97,7 +96,6 @@ def train(survey: Survey, spec: WindowSpec, training: Training) -> Trained:
 
 def _trial(mapper: Mapper, training: Training, label: str) -> _Trial:
     survey, rng = mapper.survey, np.random.default_rng(training.seed)
-    in_packets = np.median(mapper.windows.stop - mapper.windows.start) > 1
     group, fold_of = validation.groups(survey), validation.folds(survey, _FOLDS, training.seed)
     if group.max() + 1 < _LEAST_GROUPS:
         return _Trial(mapper)
@@ -114,9 +112,6 @@ def _trial(mapper: Mapper, training: Training, label: str) -> _Trial:
         return _Trial(mapper)
 
     bare = Weights(calibration.fit_weights(candidates, group_count), BARE_RADIUS)
-    if in_packets:
-        # A wide posterior's mean is steady but biased towards the site's middle. The tracker removes jitter.
-        bare.terms[: ON_GROUND // TILE] *= _TRACKED_SHARPNESS
     truth, floor_count = survey.take(rows), len(survey.floors)
     least_cost = _cost(_located(folds, bare, WIDEST_SEARCH, floor_count)[0], truth)
     for search_nats in _SEARCHES_TRIED:
