@@ -55,13 +55,13 @@ class Ingest:
 
 
 def drain(ingests: Sequence[Ingest], readings: int) -> None:
-    """Waits until so many readings have been taken from the reports topic, and forwarded."""
+    """Waits until so many readings have been taken from the reports topic, and forwarded or dropped."""
 
     def total(name: str) -> float:
         return sum(ingest.metric(name) for ingest in ingests)
 
     ingests[0].pipe.wait_until(
-        lambda: not time.sleep(0.3) and total("readings_total") >= readings and not total("held")
+        lambda: not time.sleep(0.3) and total("(?:readings|dropped)_total") >= readings and not total("held")
     )
 
 

@@ -42,7 +42,7 @@ class Elements:
     def __len__(self) -> int:
         return len(self.time_ms)
 
-    def take(self, rows: Int64s | Bools) -> Self:
+    def take(self, rows: Int64s | Bools | slice) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     @classmethod
@@ -73,7 +73,9 @@ class ReorderBuffer:
 
     def __init__(self, merge_ms: int) -> None:
         self._merge_ms = merge_ms
-        self._parts: list[Elements] = []  # one a fetch, so that a release copies only those it touches
+        self._parts: list[
+            Elements
+        ] = []  # one a fetch, in time order, so that a release copies only its heads
 
     def __len__(self) -> int:
         return sum(map(len, self._parts))
@@ -84,7 +86,7 @@ class ReorderBuffer:
 
     def add(self, elements: Elements) -> None:
         if len(elements):
-            self._parts.append(elements)
+            self._parts.append(elements.take(np.argsort(elements.time_ms, kind="stable")))
 
     def first_offsets(self) -> dict[int, int]:
         """For each partition, the oldest message that is not wholly released."""
@@ -98,20 +100,14 @@ class ReorderBuffer:
         latest_ms = max((part.time_ms[part.due(watermark)].max(initial=0) for part in self._parts), default=0)
         if not latest_ms:
             return None
-        near: list[Elements] = []
-        far: list[Elements] = []
-        for part in self._parts:
-            close = part.time_ms <= latest_ms + self._merge_ms
-            if close.all() or not close.any():
-                (near if close[0] else far).append(part)
-            else:
-                near.append(part.take(close))
-                far.append(part.take(~close))
-        held = Elements.concat(near)
+        cuts = [(it, np.searchsorted(it.time_ms, latest_ms + self._merge_ms, "right")) for it in self._parts]
+        held = Elements.concat([part.take(slice(cut)) for part, cut in cuts if cut])
         order = np.lexsort((held.partition, held.time_ms, held.device_hash))  # whichever was fetched first
         due = held.due(watermark)
         role = _split_into_scans(order, held.device_hash, held.value_hash, held.time_ms, due, self._merge_ms)
-        self._parts = list(filter(len, (held.take(np.sort(order[role == _HELD])), *far)))
+        self._parts = []
+        self.add(held.take(order[role == _HELD]))
+        self._parts += [part.take(slice(cut, None)) if cut else part for part, cut in cuts if cut < len(part)]
         going = role != _HELD
         return Released(held.take(order[going]), np.flatnonzero(role[going] == _STARTS_SCAN))
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain, compress, cycle
 from typing import Any
 
 import msgspec
@@ -51,6 +51,7 @@ class Intake:
         self._decoders = {"scans": ScanDecoder(), "merged": ScanDecoder(), "reports": ReportDecoder()}
         self._checker = ReadingChecker(beacon_ids)
         self._waiting: list[tuple[Sequence[Payload], asyncio.Future[str]]] = []
+        self._round_keys = cycle([b"%d" % number for number in range(1024)])
         self._waiting_bytes = 0
         self._wake = asyncio.Event()
 
@@ -84,6 +85,8 @@ class Intake:
         for kind, topic in self._topics.items():
             if of_kind := [payload for payload in payloads if payload.format.kind == kind]:
                 records = await self._records(kind, of_kind, refused)
+                if kind == "reports":  # their keys do not matter, and one batch costs less than a dozen
+                    records.keys = [next(self._round_keys)] * len(records.keys)
                 await self.sink.send(topic, records)
                 if kind != "reports":
                     self.sink.metrics.scans.inc(len(records.keys))
@@ -99,7 +102,8 @@ class Intake:
         ours: list[tuple[Payload, int, bytes]] = []  # scans or reports, each with its place in its payload
         for payload in payloads:
             ours += self._convert(payload, records)
-            refused += [self._refused(payload, *reject[1:], payload.body) for reject in payload.rejects]
+            for _, reason, detail in payload.rejects:
+                refused.append(self._refused(payload, reason, detail, payload.body))
             if len(payload.body) > _LONG_BYTES:
                 await asyncio.sleep(0)  # for Kafka's heartbeats
         if ours:
@@ -109,10 +113,14 @@ class Intake:
     def _convert(self, payload: Payload, records: Outgoing) -> list[tuple[Payload, int, bytes]]:
         """Adds the payload's readings to `records`, and returns its scans or reports, unchecked."""
         payload.accepted, payload.ignored, payload.rejects = 0, 0, []  # MQTT tries the same payload again
+        readings, ours = [], []
         try:
             _check_size(payload)
-            parts = list(enumerate(payload.format.convert(payload)))
-            readings = [(place, part) for place, part in parts if isinstance(part, Reading)]
+            for place, part in enumerate(payload.format.convert(payload)):
+                if isinstance(part, Reading):
+                    readings.append((place, part))
+                else:
+                    ours.append((payload, place, bytes(part)))
             checked, payload.ignored = self._checker.check(payload, readings, self.sink.allowed)
             gathered = list((as_reports if payload.format.kind == "reports" else as_scans)(checked))
         except Exception as error:  # no message may stop ingest, even through another package's format
@@ -125,7 +133,7 @@ class Intake:
         payload.accepted = len(checked)
         if payload.ignored:
             self.sink.metrics.dropped.labels("not_allowed").inc(payload.ignored)
-        return [(payload, place, part) for place, part in parts if isinstance(part, bytes)]
+        return ours
 
     def _check(
         self, kind: Kind, ours: list[tuple[Payload, int, bytes]], records: Outgoing, refused: list[Refused]

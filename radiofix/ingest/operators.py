@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
-from radiofix.ingest.buffer import Released
+from radiofix.ingest.buffer import Released, hashes
 from radiofix.ingest.metrics import IngestMetrics
 from radiofix.ingest.pace import FOLD_MS, Pace
 from radiofix.ingest.recent import Recent
@@ -17,6 +17,7 @@ from radiofix.signals.scans import Scans
 from radiofix.signals.wire import CLOCK_SLACK_MS, Decoded, ReportDecoder, ScanDecoder, encode_scans
 
 _ELEMENT_BYTES = 100
+_HOLD_SLOTS = 1 << 20  # two devices in one slot both wait as long as the slower must
 
 
 class Unpacked(NamedTuple):
@@ -68,10 +69,10 @@ class Merging:
         self._decode_ages = msgspec.json.Decoder(_Ages).decode
         self._metrics = metrics
         self._pace = Pace()
-        self._last_ms = Recent[str, int]()  # by device
-        self._holds = Recent[str, tuple[int, int]]()  # by device: its slowest receiver's, and until when
-        self._holding_until_ms = 0
-        self._seen = Recent[int, bool]()
+        self._last_ms = Recent[str, int](0)  # by device
+        # By a device's hash: the longest hold that its receivers have needed lately, and until when.
+        self._holds_ms, self._held_until_ms = np.zeros((2, _HOLD_SLOTS), np.int64)
+        self._seen = Recent[int, bool](False)
 
     def unpack(self, decoded: Decoded, messages: Sequence[bytes]) -> Unpacked:
         reports, arrival_ms = decoded.scans, decoded.arrival_ms
@@ -120,30 +121,29 @@ class Merging:
     def _hold_ms(self, devices: Texts, device: Int64s, needed_ms: Int64s, now_ms: int) -> Int64s:
         """For each reading, the longest hold that a receiver of its device has needed lately."""
         longest_ms = np.zeros(len(devices), np.int64)
-        if needed_ms.any() or now_ms < self._holding_until_ms:
-            np.maximum.at(longest_ms, device, needed_ms)
-            for number, (name, hold_ms) in enumerate(zip(devices, longest_ms.tolist(), strict=True)):
-                earlier_ms, until_ms = self._holds.get(name, (0, 0))
-                if earlier_ms > hold_ms and now_ms < until_ms:
-                    longest_ms[number] = earlier_ms
-                elif hold_ms:
-                    self._holds[name] = hold_ms, now_ms + 3 * hold_ms
-            self._holding_until_ms = max(self._holding_until_ms, now_ms + 3 * int(needed_ms.max(initial=0)))
-        return longest_ms[device]
+        np.maximum.at(longest_ms, device, needed_ms)
+        slot = hashes(devices) % _HOLD_SLOTS
+        earlier_ms = np.where(now_ms < self._held_until_ms[slot], self._holds_ms[slot], 0)
+        longer = longest_ms >= np.maximum(earlier_ms, 1)
+        self._holds_ms[slot[longer]] = longest_ms[longer]
+        self._held_until_ms[slot[longer]] = now_ms + 3 * longest_ms[longer]
+        return np.maximum(longest_ms, earlier_ms)[device]
 
     def _repeats(self, reports: Sequence[bytes], time_ms: Int64s) -> Bools:
         """A report that is sent again would otherwise be folded in as a new reading."""
+        self._seen.forget_old()
         repeated = []
         for digest in map(hash, zip(reports, time_ms.tolist(), strict=True)):
-            repeated.append(self._seen.get(digest, False))
+            repeated.append(self._seen[digest])
             self._seen[digest] = True
         self._metrics.dropped.labels("duplicate").inc(sum(repeated))
         return np.array(repeated, bool)
 
     def _in_order(self, devices: Texts, time_ms: Int64s, receivers: Texts) -> Int64s:
+        self._last_ms.forget_old()
         folded = too_late = 0
         for scan, (device, own_ms) in enumerate(zip(devices, time_ms.tolist(), strict=True)):
-            last_ms = self._last_ms.get(device, 0)
+            last_ms = self._last_ms[device]
             if own_ms >= last_ms:
                 self._last_ms[device] = own_ms
             elif last_ms - own_ms <= FOLD_MS or self._pace.blame_clock(receivers[scan]):

@@ -54,10 +54,11 @@ class Paced(NamedTuple):
 
 class Pace:
     def __init__(self) -> None:
-        self._receivers = Recent[str, _Receiver | None]()
+        self._receivers = Recent[str, _Receiver | None](None)
 
     def observe(self, receiver: Texts, arrival_ms: Int64s, oldest_ms: Int64s, newest_ms: Int64s) -> Paced:
         """Takes reports, each with the times of its oldest and its newest reading."""
+        self._receivers.forget_old()
         number = hashes(receiver)
         order = np.lexsort((arrival_ms, number))
         is_first = np.ones(len(order), bool)
@@ -75,13 +76,13 @@ class Pace:
 
     def blame_clock(self, name: str) -> bool:
         """Whether a receiver that is far too late has a wrong clock. If so, its later times are mended."""
-        if receiver := self._receivers.get(name, None):
+        if receiver := self._receivers[name]:
             receiver.is_behind = receiver.is_steady and receiver.lag_ms > FOLD_MS
         return bool(receiver and receiver.is_behind)
 
     def _note(self, name: str, arrival_ms: int, lag_ms: int) -> tuple[int, int]:
         """The receiver's pace, and its shift. One long gap is an outage, and two are a pace."""
-        if (receiver := self._receivers.get(name, None)) is None:
+        if (receiver := self._receivers[name]) is None:
             guess_ms = FOLD_MS if lag_ms < FOLD_MS else 0  # a recording is played flat out
             receiver = _Receiver(arrival_ms, (LONGEST_HOLD_MS, guess_ms), lag_ms, arrival_ms)
         receiver.note(arrival_ms, lag_ms)

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 import msgspec
 
 from radiofix.ingest.allow import AllowList
-from radiofix.ingest.formats.format import Message, Reading
+from radiofix.ingest.formats.format import Message, Reading, Time
 from radiofix.ingest.formats.tags import beacon_in
 from radiofix.ingest.recent import Recent
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, device_id, too_long
@@ -27,19 +27,23 @@ class ReadingChecker:
 
     def __init__(self, by_beacon: bool) -> None:
         self._by_beacon = by_beacon
-        self._beacons = Recent[str, str]()  # by MAC: only some of a tag's packets hold its beacon id
+        self._beacons = Recent[str, str]("")  # by MAC: only some of a tag's packets hold its beacon id
 
     def check(
         self, message: Message, readings: Sequence[tuple[int, Reading]], allowed: AllowList | None
     ) -> tuple[list[Checked], int]:
         """The heard readings of allowed devices, and the count of other devices' readings."""
+        self._beacons.forget_old()
         checked: list[Checked] = []
         ignored = 0
         repeats: dict[tuple[str, str, int], int] = {}
+        time: Time = None
+        time_ms = message.arrival_ms
         for index, reading in readings:
             try:
-                receiver, device = _id("receiver", reading.receiver), _id("device", reading.device)
-                time_ms = _time_ms(reading.time) or message.arrival_ms
+                receiver, device = _receiver(reading.receiver), _device(reading.device)
+                if reading.time != time:
+                    time_ms, time = _time_ms(reading.time) or message.arrival_ms, reading.time
             except Refusal as refusal:
                 message.refuse(index, *refusal.args)
                 continue
@@ -56,7 +60,7 @@ class ReadingChecker:
 
     def _beacon(self, mac: str, reading: Reading, allowed: AllowList | None) -> str:
         """The tag's beacon id, or else its MAC, or "" for a tag that is allowed under neither."""
-        known = self._beacons.get(mac, "")
+        known = self._beacons[mac]
         heard = reading.beacon or beacon_in(reading.advertisement)
         if heard and (heard in allowed if allowed else heard[0] >= known[:1]):  # iBeacon before Eddystone
             known = self._beacons[mac] = heard
@@ -67,6 +71,10 @@ class ReadingChecker:
 
 def as_reports(readings: Sequence[Checked]) -> Iterator[tuple[str, bytes]]:
     """Receivers and their reports. A report names a device once, so its next reading is in the next one."""
+    if len(readings) == 1:  # most MQTT messages, for which the rest would double the cost
+        ((receiver, device, rssi, time_ms),) = readings
+        yield receiver, _encode(_Report(receiver, {device: rssi}, time_ms))
+        return
     posts: defaultdict[tuple[str, int], list[Checked]] = defaultdict(list)
     for reading in readings:
         posts[reading[0], reading[3] // _HOUR_MS].append(reading)  # a wild time moves no other reading
@@ -106,7 +114,6 @@ class _Report(msgspec.Struct, gc=False, omit_defaults=True):
 _encode = msgspec.json.Encoder().encode
 
 
-@lru_cache(1 << 17)
 def _id(role: str, spelling: str | float) -> str:
     name = ap_id(spelling) if role == "receiver" else device_id(spelling)
     if not name:
@@ -116,7 +123,10 @@ def _id(role: str, spelling: str | float) -> str:
     return name
 
 
-def _time_ms(time: float | str | None) -> int:
+_receiver, _device = (lru_cache(1 << 17)(partial(_id, role)) for role in ("receiver", "device"))
+
+
+def _time_ms(time: Time) -> int:
     """0 for none."""
     number = _parsed(time[:64]) if isinstance(time, str) else time
     if not (number and abs(number) < 1e15):

@@ -1,23 +1,25 @@
 """A dictionary that forgets what has not been written for long, so that passers-by cannot fill memory."""
 
-from typing import Generic, TypeVar
+from typing import TypeVar
+
+_KEPT = 200_000
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Key, Value]):
-    """Keeps at least the last `size` keys written, and at most twice as many."""
+class Recent(dict[Key, Value]):
+    """Read it by subscript: a key that it lacks gives the default."""
 
-    def __init__(self, size: int = 200_000) -> None:
-        self._size = size
-        self._newer: dict[Key, Value] = {}
+    def __init__(self, default: Value) -> None:
+        self._default = default
         self._older: dict[Key, Value] = {}
 
-    def get(self, key: Key, default: Value) -> Value:
-        return self._newer[key] if key in self._newer else self._older.get(key, default)
+    def __missing__(self, key: Key) -> Value:
+        return self._older.get(key, self._default)
 
-    def __setitem__(self, key: Key, value: Value) -> None:
-        if len(self._newer) >= self._size:
-            self._newer, self._older = {}, self._newer
-        self._newer[key] = value
+    def forget_old(self) -> None:
+        """Call this for each batch. The last _KEPT keys that were written stay."""
+        if len(self) > _KEPT:
+            self._older = self.copy()
+            self.clear()

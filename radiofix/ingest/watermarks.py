@@ -6,6 +6,7 @@ past the point that the least advanced partition has reached, by event time or b
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import median_high
 
 import numpy as np
 
@@ -50,8 +51,8 @@ class Watermarks:
         progress = self._progress.setdefault(partition, _Progress(now_s))
         progress.moved_s = now_s
         if len(time_ms):
-            progress.time_ms = int(np.median(time_ms[-_LAST_MESSAGES:]))
-            progress.arrival_ms = int(np.median(arrival_ms[-_LAST_MESSAGES:]))
+            progress.time_ms = median_high(time_ms[-_LAST_MESSAGES:].tolist())
+            progress.arrival_ms = median_high(arrival_ms[-_LAST_MESSAGES:].tolist())
 
     def note_lags(self, lags: Mapping[int, int | None], now_s: float, seen_ms: Mapping[int, int]) -> None:
         """`lags` counts each partition's unread messages as of `seen_ms`; None where not known yet."""
