@@ -9,7 +9,8 @@ takes 150 s each, as every make of gateway would send them: once a second, or at
 import argparse
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -30,10 +31,19 @@ from radiofix.service.clock import now_ms
 from radiofix.signals.scans import is_heard
 
 _REPORTS_AT_ONCE = 200
-PACES_S = {
-    "second": dict.fromkeys(MAKES, 1),
-    "default": {"ruuvi": 10, "meraki": 60, "openmqttgateway": 65, "espresense": 5},
+_AS_HEARD_S = 0.1
+PACES = {
+    "second": [(make, 1) for make in MAKES],
+    "default": [
+        ("ruuvi", 10),
+        ("meraki", 60),
+        ("espresense", 5),
+        ("openmqttgateway", 65),
+        ("openmqttgateway", _AS_HEARD_S),
+    ],
 }
+
+Pace = tuple[str, float]  # a make, and the seconds between its posts
 
 
 def mean_error_m(packets: pl.DataFrame, fixes: pl.DataFrame) -> float:
@@ -92,9 +102,7 @@ def as_reports(kafka: str, model: Path, packets: pl.DataFrame, way: str) -> pl.D
     return pl.DataFrame(fixes)
 
 
-def as_gateways(
-    kafka: str, model: Path, packets: pl.DataFrame, paces_s: Mapping[str, int]
-) -> dict[str, float]:
+def as_gateways(kafka: str, model: Path, packets: pl.DataFrame, paces: Sequence[Pace]) -> dict[Pace, float]:
     """Each make's error. All walks start now, and each make hears them under MACs of its own."""
     with (
         located(kafka, model, fixes := []) as pipe,
@@ -102,18 +110,21 @@ def as_gateways(
         to_mqtt(mosquitto, 0) as publish,
     ):
         ingest = Ingest(pipe, "--mqtt", mosquitto.url)
-        played = {make: _as_played(packets, number, now_ms() + 3000) for number, make in enumerate(paces_s)}
+        start_ms = now_ms() + 10_000
+        played = {pace: _as_played(packets, number, start_ms) for number, pace in enumerate(paces)}
         schedule: defaultdict[int, list[Post]] = defaultdict(list)
-        for make, pace_s in paces_s.items():
-            for (due_ms, _), heard in _by_post(played[make], 1000 * pace_s, make in CLOUDS).items():
+        for (make, pace_s), walks in played.items():
+            for (due_ms, _), heard in _by_post(walks, round(1000 * pace_s), make in CLOUDS).items():
                 schedule[due_ms] += MAKES[make](heard)
-        with to_http(ingest.url) as post:
+        answers = []
+        with to_http(ingest.url) as post, ThreadPoolExecutor(1) as posting:  # so that MQTT stays on time
             for due_ms, posts in sorted(schedule.items()):
                 time.sleep(max(0, due_ms - now_ms()) / 1000)
                 publish([each for each in posts if not each.address.startswith("/")])
-                post([each for each in posts if each.address.startswith("/")])
+                answers.append(posting.submit(post, [it for it in posts if it.address.startswith("/")]))
+        assert not any(each.exception() for each in answers)
         drain([ingest], 0)
-    return {make: mean_error_m(played[make], pl.DataFrame(fixes)) for make in paces_s}
+    return {pace: mean_error_m(walks, pl.DataFrame(fixes)) for pace, walks in played.items()}
 
 
 def _as_played(packets: pl.DataFrame, number: int, start_ms: int) -> pl.DataFrame:
@@ -143,9 +154,9 @@ def errors_m(kafka: str, model: Path, test: Path, parts: Sequence[str] = ("repor
     errors = {"`locate`": offline}
     for way in ("Kafka", "MQTT") if "reports" in parts else ():
         errors[f"Reports, {way}"] = mean_error_m(packets, as_reports(kafka, model, packets, way))
-    for paces_s in (PACES_S[part] for part in parts if part in PACES_S):
-        for make, error in as_gateways(kafka, model, packets, paces_s).items():
-            errors[f"{make}, every {paces_s[make]} s"] = error
+    for paces in (PACES[part] for part in parts if part in PACES):
+        for (make, pace_s), error in as_gateways(kafka, model, packets, paces).items():
+            errors[f"{make}, every {pace_s} s"] = error
     return errors
 
 

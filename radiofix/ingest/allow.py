@@ -14,6 +14,8 @@ from radiofix.signals.ids import ap_id, device_id
 from radiofix.site.register import read_register
 from radiofix.site.schema import Uses, unwatched
 
+_ID_HEADERS = ("id", "device", "mac")
+
 
 @dataclass(frozen=True)
 class AllowList:
@@ -30,8 +32,8 @@ class AllowList:
 
 
 def read_allow_list(path: Path, uses: Uses = unwatched) -> AllowList:
-    """The first cell of each line of a file, or a site file's register. `abc*` is a prefix."""
-    entries = list(read_register(path, uses).names) if path.suffix.lower() == ".toml" else _first_cells(path)
+    """A file's column of ids, by default the first, or a site file's register. `abc*` is a prefix."""
+    entries = list(read_register(path, uses).names) if path.suffix.lower() == ".toml" else _id_cells(path)
     if not entries:
         raise RadiofixError(f"The allow-list {path} names no device.")
     whole = [entry for entry in entries if not entry.endswith("*")]
@@ -41,13 +43,17 @@ def read_allow_list(path: Path, uses: Uses = unwatched) -> AllowList:
     return AllowList(ids, tuple({*starts, *map(_as_in_ids, starts)}))
 
 
-def _first_cells(path: Path) -> list[str]:
+def _id_cells(path: Path) -> list[str]:
     try:
         lines = path.read_text("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise RadiofixError(f"{path} is not UTF-8 text. Save it so, one device a line.") from None
-    cells = (re.split(r"[,;\t]|(?:^|\s)#", line.strip())[0].strip().strip('"') for line in lines)
-    return list(filter(None, cells))
+    uncommented = filter(None, (re.split(r"(?:^|\s)#", line.strip())[0] for line in lines))
+    rows = [[cell.strip().strip('"') for cell in re.split(r"[,;\t]", line)] for line in uncommented]
+    header = [cell.lower() for cell in rows[0]] if rows else []
+    if columns := [header.index(name) for name in _ID_HEADERS if name in header]:
+        return [row[columns[0]] for row in rows[1:] if any(row[columns[0] : columns[0] + 1])]
+    return [row[0] for row in rows if row[0]]
 
 
 def _as_in_ids(prefix: str) -> str:

@@ -40,7 +40,7 @@ class HttpSource:
         app = web.Application(middlewares=[self._access.middleware], handler_args={"auto_decompress": False})
         for path, format in self._routes.items():
             app.router.add_post(path, partial(self._take, format))
-            if format.validator:
+            if format.validator is not None:
                 app.router.add_get(path, partial(_validate, format))
         metrics = self._intake.sink.metrics
         app.add_routes(Probes(metrics.registry, metrics.obstacles).routes())
@@ -74,6 +74,8 @@ class HttpSource:
 
 
 async def _validate(format: Format, _: web.Request) -> web.Response:
+    if not format.validator:
+        return _answer(format, 404, {"error": f"Set {variable(f'{format.name}_validator')} first."})
     return web.Response(text=format.validator)
 
 

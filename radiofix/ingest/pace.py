@@ -72,7 +72,10 @@ class Pace:
         paces_ms, shifts_ms = np.array([self._note(*post) for post in posts], np.int64).reshape(-1, 2).T
         post = np.empty_like(order)
         post[order] = np.cumsum(is_first) - 1
-        return Paced(np.minimum(spans_ms, paces_ms)[post], lags_ms[post], shifts_ms[post])
+        # A time in whole seconds is up to a second early, and other receivers may report that second later.
+        rounding_ms = np.where(newest_ms % 1000 == 0, 1000, 0)
+        hold_ms = np.minimum(spans_ms, paces_ms)[post] + rounding_ms
+        return Paced(hold_ms, np.maximum(lags_ms[post] - rounding_ms, 0), shifts_ms[post])
 
     def blame_clock(self, name: str) -> bool:
         """Whether a receiver that is far too late has a wrong clock. If so, its later times are mended."""

@@ -83,6 +83,7 @@ class Relay(ConsumerRebalanceListener):
                 f"Cannot read {self._source} as group {self._route.group}: {error}"
             ) from error
         finally:
+            self._shards = None  # a round may have been cut short, so a late rebalance must commit nothing
             await self._consumer.stop()
 
     async def _rounds(self, stop: asyncio.Event) -> None:

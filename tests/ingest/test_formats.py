@@ -353,7 +353,9 @@ def test_allow_list_as_people_write_it(tmp_path):
     )
     devices = ["aa:bb:cc:dd:ee:ff", "tag 7", "ac:23:3f:00:00:01", "iBeacon:e5ca", "pump", "beds", ""]
     assert read_allow_list(path).admits(devices).tolist() == [True] * 4 + [False] * 3
-    path.write_text("# nobody\n")
+    path.write_text("Name,MAC\npump,AABBCCDDEEFF\nbeds\n")
+    assert read_allow_list(path).admits(devices).tolist() == [True] + [False] * 6
+    path.write_text("id\n# nobody\n")
     with pytest.raises(RadiofixError, match="names no device"):
         read_allow_list(path)
 

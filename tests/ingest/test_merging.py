@@ -17,7 +17,7 @@ from radiofix.ingest.readings import as_reports
 from radiofix.ingest.shards import Shards
 from radiofix.ingest.watermarks import Watermarks
 
-T0 = 1_700_000_000_000
+T0 = 1_700_000_000_123
 MERGE_MS = 500
 MIB = 1 << 20
 
@@ -132,6 +132,16 @@ def test_readings_of_slow_gateways_keep_their_times_and_hold_up_no_other_device(
     assert (
         max(at - ms for device, ms, _, at in forwarded if device == "t" and ms > 1e5) <= 1000 * pace_s + 750
     )
+
+
+def test_gateways_that_tell_the_time_in_whole_seconds_still_make_one_scan_of_each():
+    phases_ms = {"a": 0, "b": 950}
+    posts = [
+        (1000 * s - 123 + ms, name, [("t", 1000 * s - 123)])
+        for s in range(1, 9)
+        for name, ms in phases_ms.items()
+    ]
+    assert len({(ms, at_ms) for _, ms, _, at_ms in play(posts)}) == 8
 
 
 def test_a_gateway_that_uploads_its_buffer_after_an_outage_delays_nothing():

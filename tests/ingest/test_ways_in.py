@@ -1,5 +1,6 @@
 """The design's Input table through every way in, with one ingest."""
 
+import asyncio
 import gzip
 import json
 import re
@@ -20,6 +21,7 @@ from radiofix.signals.wire import ScanDecoder
 from tests.doctor.test_doctor import findings
 from tests.ingest.platform import framed, registry_server
 from tests.ingest.support import T0, Ingest, as_bytes, create_topic, messages, produce, publisher, readings_of
+from tests.kafka.batches import batch_of, send_batches, with_bad_header_name
 from tests.support import Cli, read_topic, skip_if_unavailable
 
 AP = "aa:bb:cc:dd:ee:ff"
@@ -270,6 +272,19 @@ def test_avro_reports_are_merged_and_avro_scans_rekeyed_as_json(ingest):
     assert as_the_worker_sees(ingest, "avro")["avro"] == [(T0, {AP: -61})]
     assert as_the_worker_sees(ingest, "avro-tag")["avro-tag"][0][1] == {AP: -70}
     assert ingest.metric("rejects_total") == before + 1
+
+
+def test_unreadable_records_stop_no_relay(ingest):
+    def report(tag):
+        return spell("kafka reports", tag, AP, -60)[1]
+
+    before = ingest.metric("rejects_total", reason="too_large")
+    bomb = batch_of([b" " * 900_000] * 80, "zstd")
+    batches = [with_bad_header_name([report("odd-header")]), bomb, batch_of([report("after-the-bomb")])]
+    asyncio.run(send_batches(ingest.settings, ingest.settings.reports_topic, batches))
+    as_the_worker_sees(ingest, "odd-header")
+    as_the_worker_sees(ingest, "after-the-bomb")
+    assert ingest.metric("rejects_total", reason="too_large") == before + 1
 
 
 def test_a_producers_slow_clock_costs_no_reading(ingest):

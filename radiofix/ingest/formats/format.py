@@ -69,7 +69,7 @@ class Format:
     answer: Callable[[Reply], Reply] = dict  # our HTTP answer, as this format's clients expect it
     # For senders that set no Authorization header: whether these headers and body prove this token.
     proves: Callable[[Mapping[str, str], bytes, str], bool] | None = None
-    validator: str = ""  # what a GET of the path answers
+    validator: str | None = None  # what a GET of the path answers, for a sender that checks the URL first
 
 
 def parse(text: bytes | msgspec.Raw, shape: type[T]) -> T:
