@@ -56,22 +56,23 @@ def _mist(packets: Sequence[Packet]) -> list[Post]:
 
 
 def _meraki(packets: Sequence[Packet]) -> list[Post]:
-    """A location for each device and whole second, with each AP's last level in it."""
-    seconds: defaultdict[str, defaultdict[int, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
+    """Times are whole seconds. An AP that repeats within one starts the next location."""
+    histories: defaultdict[str, list[tuple[int, dict[str, int]]]] = defaultdict(list)
     for p in packets:
-        seconds[p.device][p.time_ms // 1000][p.receiver] = p.rssi
-    observations = [
-        {
-            "clientMac": device,
-            "locations": [
-                {
-                    "time": _iso(1000 * second),
-                    "rssiRecords": [{"apMac": a, "rssi": r} for a, r in heard.items()],
-                }
-                for second, heard in history.items()
-            ],
+        history, second = histories[p.device], p.time_ms // 1000
+        if not history or history[-1][0] != second or p.receiver in history[-1][1]:
+            history.append((second, {}))
+        history[-1][1][p.receiver] = p.rssi
+
+    def location(second: int, heard: dict[str, int]) -> dict:
+        return {
+            "time": _iso(1000 * second),
+            "rssiRecords": [{"apMac": a, "rssi": r} for a, r in heard.items()],
         }
-        for device, history in seconds.items()
+
+    observations = [
+        {"clientMac": device, "locations": [location(*each) for each in history]}
+        for device, history in histories.items()
     ]
     data = {"networkId": "L_1", "observations": observations}
     return [Post("/v1/meraki", encode({"version": "3.0", "secret": "", "type": "BLE", "data": data}))]
@@ -83,6 +84,16 @@ def _ruuvi(packets: Sequence[Packet]) -> list[Post]:
         p.device: {"rssi": p.rssi, "timestamp": p.time_ms // 1000, "data": _ADVERTISEMENT} for p in packets
     }
     return [Post("/v1/ruuvi", encode({"data": {"gw_mac": packets[0].receiver, "tags": tags}}))]
+
+
+def _ruuvi_mqtt(packets: Sequence[Packet]) -> list[Post]:
+    return [
+        Post(
+            f"ruuvi/{p.receiver}/{p.device}",
+            encode({"gw_mac": p.receiver, "rssi": p.rssi, "ts": p.time_ms // 1000, "data": _ADVERTISEMENT}),
+        )
+        for p in packets
+    ]
 
 
 def _ingics(packets: Sequence[Packet]) -> list[Post]:
@@ -129,6 +140,7 @@ MAKES: dict[str, Callable[[Sequence[Packet]], list[Post]]] = {
     "mist": _mist,
     "meraki": _meraki,
     "ruuvi": _ruuvi,
+    "ruuvi mqtt": _ruuvi_mqtt,
     "ingics": _ingics,
     "raddec": _raddec,
     "openmqttgateway": _openmqttgateway,

@@ -33,13 +33,14 @@ from radiofix.signals.scans import is_heard
 _REPORTS_AT_ONCE = 200
 _AS_HEARD_S = 0.1
 PACES = {
-    "second": [(make, 1) for make in MAKES],
+    "second": [(make, 1) for make in MAKES if make != "ruuvi mqtt"],
     "default": [
         ("ruuvi", 10),
         ("meraki", 60),
         ("espresense", 5),
         ("openmqttgateway", 65),
         ("openmqttgateway", _AS_HEARD_S),
+        ("ruuvi mqtt", _AS_HEARD_S),
     ],
 }
 
