@@ -191,6 +191,7 @@ class Relay(ConsumerRebalanceListener):
             size=unpacked.sizes[message],
         )
         self._buffer.add(elements)
+        self._metrics.held.labels(self._source).set(len(self._buffer))
 
         answers_for = shards.is_ours(partition, partition, offset)  # whoever has its partition's shard
         self._metrics.messages.labels(self._source).inc(int(answers_for.sum()))

@@ -70,7 +70,9 @@ def test_any_value_in_a_vendors_message_gives_sound_reports_or_a_reject(make, va
     parent[key] = value
     body = ",".join(map(str, whole)).encode() if make == "ingics" else whole
     with suppress(Refusal):
-        found = read(BY_NAME.get(make.split()[0], native.REPORTS), body, "" if address.startswith("/") else address)
+        found = read(
+            BY_NAME.get(make.split()[0], native.REPORTS), body, "" if address.startswith("/") else address
+        )
         checked = [each for each in found if not isinstance(each, str)]
         for _, message in [*as_reports(checked), *as_scans(checked)]:
             assert all(-120 <= level < 0 for level in json.loads(message)["rssi"].values())

@@ -99,7 +99,7 @@ def test_held_readings_survive_a_crash_and_a_standby_takes_over(cli, settings):
 
 def test_two_processes_share_http_mqtt_and_merging_and_give_the_same_scans_as_one(cli, settings, mosquitto):
     create_topic(settings, settings.reports_topic, 4)
-    pair = Ingest(cli, settings, "--processes", 2, "--mqtt", mosquitto.url, "--merge-ms", 50)
+    pair = Ingest(cli, settings, "--processes", 2, "--mqtt", mosquitto.url, "--wait-ms", 60_000)
     for said in ("Subscribed to $share/", "for 2 of its 4 shards"):
         pair.child.wait_until(lambda: pair.child.output().count(said) >= 2, said)  # noqa: B023
     each = [copy(pair), copy(pair)]
@@ -118,7 +118,7 @@ def test_two_processes_share_http_mqtt_and_merging_and_give_the_same_scans_as_on
     assert len(messages(settings, settings.rejects_topic)) == 1
 
     alone = replace(settings, group=f"{settings.group}-alone", scans_topic=f"{settings.group}.alone")
-    Ingest(cli, alone, "--merge-ms", 50).drain(readings)
+    Ingest(cli, alone).drain(readings)
     assert scans_by_device(settings) == scans_by_device(alone)
 
 
