@@ -94,7 +94,7 @@ class History:
 
     def dwell(self, span: Range, wanted: Selection, by: Literal["zone", "type", "device"]) -> pl.DataFrame:
         """Time spent in each zone within the range, and the share of the range in which anyone was there."""
-        table, span = self.tables.stays, _until_now(span)
+        table, span = self.tables.stays, self._recorded_part(span)
         table.refresh()
         groups = ["floor", "zone"] if by == "zone" else ["floor", "zone", by]
         sums = pl.DataFrame()
@@ -120,8 +120,7 @@ class History:
 
     def heat(self, span: Range, wanted: Selection, cell_m: float) -> pl.DataFrame:
         """Seconds spent in each cell of a floor, by the cell's centre."""
-        table, span = self.tables.moves, _until_now(span)
-        table.refresh()
+        table, span = self.tables.moves, self._recorded_part(span)
         device, time = pl.col("device"), pl.col("time")
         columns = [device.hash(), time, "lost", "ttl_ms", wanted.of_rows().alias("wanted")]
         columns += [(pl.col("x", "y").cast(pl.Float64) / cell_m).floor().cast(pl.Int64)]
@@ -141,6 +140,11 @@ class History:
             held = moves.filter(is_last, time + pl.col("ttl_ms") > window.until_ms)
         centres = ((pl.col("x", "y") + 0.5) * cell_m).round(3)
         return sums.sort("x", "y").select(centres, seconds=(pl.col("ms") / 1000).round(3))
+
+    def _recorded_part(self, span: Range) -> Range:
+        """A room was not empty just because nothing is known of it."""
+        until_ms = min(span.until_ms, now_ms())
+        return Range(min(max(span.since_ms, self.since_ms() or 0), until_ms), until_ms)
 
     def _latest(self, time_ms: int, wanted: Selection) -> pl.DataFrame:
         table = self.tables.moves
@@ -188,10 +192,6 @@ def open_history(path: str) -> History:
     if history.tables.moves.version < 0:
         raise QueryError(f"There is no history in {history.tables.root}. `radiofix record` writes one.")
     return history
-
-
-def _until_now(span: Range) -> Range:
-    return Range(min(span.since_ms, now := now_ms()), min(span.until_ms, now))
 
 
 def _limited(rows: pl.DataFrame, what: str) -> pl.DataFrame:

@@ -25,3 +25,8 @@ def smoothed(moves: pl.DataFrame) -> pl.DataFrame:
         degrees[rows] += (xy[rows] - raw_xy[rows]) @ np.linalg.lstsq(metres, known, rcond=1e-3)[0]
     columns = zip(("x", "y", "lat", "lon"), (*xy.round(2).T, *degrees.round(7).T), strict=True)
     return moves.with_columns(pl.Series(name, values, nan_to_null=True) for name, values in columns)
+
+
+def warm_up() -> None:
+    """After an install the smoother takes seconds to compile."""
+    smooth_trail(np.arange(2), np.zeros((2, 2)), np.ones(2), np.ones(2, bool))

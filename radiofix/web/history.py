@@ -17,6 +17,7 @@ from radiofix.errors import RadiofixError
 from radiofix.history.formats import as_csv, json_array, stored_fixes, with_names
 from radiofix.history.queries import History, Selection
 from radiofix.history.ranges import QueryError, Range, parse_at
+from radiofix.history.trails import warm_up
 from radiofix.service.access import refusal
 from radiofix.service.clock import now_ms
 from radiofix.web.answers import Query
@@ -50,6 +51,7 @@ class HistoryApi:
         # Two lanes, so that the map's slider does not wait for a month's totals. They also bound memory.
         self._quick, self._slow = asyncio.Semaphore(2), asyncio.Semaphore(1)
         self._requests = 0
+        asyncio.get_running_loop().run_in_executor(None, warm_up)
 
     async def forget(self, device: str) -> None:
         with _refusing():

@@ -117,6 +117,12 @@ def test_dwell_and_utilisation(history, any_window, by):
         assert row["utilisation"] == pytest.approx((there > 0).mean(), abs=0.001)
 
 
+def test_utilisation_is_of_the_time_that_is_recorded(tmp_path):
+    write(tmp_path, [move("a", 0, "hall"), move("a", 5, "hall"), move("a", 5, "hall", lost=True)])
+    dwell = History(str(tmp_path)).dwell(Range(T0 - 999 * MINUTE, T0 + 10 * MINUTE), Selection(), "zone")
+    assert dwell["utilisation"].to_list() == [0.5]
+
+
 def test_heat(history, any_window):
     expected = Counter()
     for number, each in enumerate(MOVED):
