@@ -22,6 +22,7 @@ from radiofix.site.site import Site
 from radiofix.site.watch import Watched
 from radiofix.store.releases import Files, Release, Releases, ReleaseStore, check_same_site
 from radiofix.stream.consumer import TICK_S
+from radiofix.stream.decoder import FastScanDecoder
 from radiofix.stream.health import SharedHealth
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def load_folder(folder: Path, site: Site) -> LoadedModel:
 def load(files: Files, origin: str, site: Site) -> LoadedModel:
     """Runs a few survey scans through a spare engine, so that no real scan waits for a compiler."""
     model = from_files(files, origin)
-    decoder, spare, at_ms = ScanDecoder(model.aps), Engine(model, site, record="all"), now_ms()
+    decoder, spare, at_ms = FastScanDecoder(model.aps), Engine(model, site, record="all"), now_ms()
     messages = encode_scans(model.survey.scans.take(np.arange(min(len(model.survey), _WARMING_SCANS))))
     decoded = decoder.decode(messages, np.full(len(messages), at_ms), at_ms)
     outcome = spare.process(decoded.scans, decoded.arrival_ms, np.zeros(len(decoded.scans), np.int64))

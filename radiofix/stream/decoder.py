@@ -1,0 +1,224 @@
+"""A scan decoder that makes no Python object for a reading, which is most of the cost of a dense scan.
+
+A compiled loop lifts the readings out of each plain message, and leaves `"rssi":{}` in their place. The
+ordinary decoder then takes what is left, and any message that is not plain: it alone says what is valid.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from radiofix.jit import njit
+from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, ranges
+from radiofix.signals.scans import MAX_READINGS, is_heard
+from radiofix.signals.wire import MAX_MESSAGE_BYTES, Decoded, ScanDecoder
+
+Bytes = NDArray[np.uint8]
+
+# An open-addressed table of the spellings of APs. `message` is the last one that had the spelling.
+_SPELLING = np.dtype([("hash", np.uint64), ("message", np.int64), ("ap", np.int32)], align=True)
+_QUOTE, _BACKSLASH, _COLON, _COMMA, _MINUS, _POINT, _ZERO, _SPACE = b'"\\:,-.0 '
+_OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
+_RSSI = np.frombuffer(b'"rssi"', np.uint8)
+_FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)  # else ids that differ only at the end would crowd together
+_MOST_DIGITS = 15  # so that a float holds them exactly
+_LEAST_READING_BYTES = 5
+
+
+# The loops allocate nothing, so they do without numba's reference counts, which would cost more than they do.
+_loop = njit(_nrt=False)
+_step = njit(_nrt=False, inline="always")
+
+
+class _Lifted(NamedTuple):
+    """What `_lift_readings` fills in."""
+
+    rest: Bytes  # the messages without their readings
+    bounds: Int64s  # of each in `rest`
+    indptr: Int64s
+    ap: Int32s
+    rssi_dbm: Float32s
+
+
+class FastScanDecoder(ScanDecoder):
+    def __init__(self, known_aps: Sequence[str] = ()) -> None:
+        super().__init__(known_aps)
+        self._table, self._learnt, self._messages = np.zeros(1, _SPELLING), 0, 0
+
+    def decode(self, messages: Sequence[bytes | None], record_ms: Int64s, now_ms: int) -> Decoded:
+        numbers, whole = self._learn_spellings(), [message or b"" for message in messages]
+        text, bounds = _joined(whole)
+        room = len(text) // _LEAST_READING_BYTES + 1
+        lifted = _Lifted(
+            np.empty_like(text), 0 * bounds, 0 * bounds, np.empty(room, np.int32), np.empty(room, np.float32)
+        )
+        _lift_readings(text, bounds, self._table, self._messages, lifted)
+        self._messages += len(whole)
+        rest = lifted.rest[: lifted.bounds[-1]].tobytes()
+        decoded = super().decode([rest[a:b] for a, b in pairwise(lifted.bounds.tolist())], record_ms, now_ms)
+        if self._ap_numbers is not numbers:  # it has numbered the unknown APs afresh
+            self._table, self._learnt = np.zeros(1, _SPELLING), 0
+            return super().decode(messages, record_ms, now_ms)
+        scans, rows, rejects = decoded.scans, decoded.rows, decoded.rejects
+        if rejects:  # their details must quote the whole messages
+            again = super().decode([whole[each.row] for each in rejects], record_ms[: len(rejects)], now_ms)
+            rejects = [each._replace(row=rejects[each.row].row) for each in again.rejects]
+        indptr = lifted.indptr
+        ap, rssi_dbm = lifted.ap[: indptr[-1]], lifted.rssi_dbm[: indptr[-1]]
+        if rejects or len(scans.ap):
+            own = np.diff(scans.indptr) > 0
+            first = np.where(own, len(ap) + scans.indptr[:-1], indptr[rows])
+            picked, indptr = ranges(first, np.where(own, len(ap) + scans.indptr[1:], indptr[rows + 1]))
+            ap, rssi_dbm = np.append(ap, scans.ap)[picked], np.append(rssi_dbm, scans.rssi_dbm)[picked]
+        scans = replace(scans, indptr=indptr, ap=ap, rssi_dbm=rssi_dbm).keeping(is_heard(rssi_dbm))
+        return replace(decoded, scans=scans, rejects=rejects)
+
+    def _learn_spellings(self) -> dict[str, int]:
+        """Takes into the table those that the ordinary decoder has met since the last batch."""
+        numbers = self._ap_numbers
+        if 2 * len(numbers) >= len(self._table):
+            self._table, self._learnt = np.zeros(4 << len(numbers).bit_length(), _SPELLING), 0
+        if new := dict(islice(reversed(numbers.items()), len(numbers) - self._learnt)):
+            _insert(
+                self._table, *_joined([name.encode() for name in new]), np.array([*new.values()], np.int32)
+            )
+            self._learnt = len(numbers)
+        return numbers
+
+
+def _joined(texts: list[bytes]) -> tuple[Bytes, Int64s]:
+    """With a quote after the last, so that a loop may look one byte past any of them."""
+    return np.frombuffer(b"".join([*texts, b'"']), np.uint8), offsets(np.fromiter(map(len, texts), np.int64))
+
+
+@_loop
+def _insert(table: NDArray[Any], text: Bytes, bounds: Int64s, aps: Int32s) -> None:
+    for number in range(len(aps)):
+        digest = _FNV_BASIS
+        for at in range(bounds[number], bounds[number + 1]):
+            digest = (digest ^ np.uint64(text[at])) * _FNV_PRIME
+        entry = table[_slot(table, digest)]
+        entry.hash, entry.ap, entry.message = digest, aps[number], -1
+
+
+@_step
+def _slot(table: NDArray[Any], digest: np.uint64) -> np.int64:
+    slot = np.int64((digest * _SPREAD) >> np.uint64(40)) & (len(table) - 1)
+    while table[slot].hash != 0 and table[slot].hash != digest:
+        slot = (slot + 1) & (len(table) - 1)
+    return slot
+
+
+@_loop
+def _lift_readings(
+    text: Bytes, bounds: Int64s, table: NDArray[Any], first_message: int, lifted: _Lifted
+) -> None:
+    rest, rest_bounds, indptr, _, _ = lifted
+    for row in range(len(bounds) - 1):
+        message = text[bounds[row] : bounds[row + 1] + 1]
+        size, count = len(message) - 1, indptr[row]
+        start = _find_rssi(message, 0, 0) if size <= MAX_MESSAGE_BYTES else size
+        stop = start
+        if 0 <= start < size:
+            stop, count = _read_levels(message, start, table, first_message + row, lifted, count)
+        if stop <= start or count - indptr[row] > MAX_READINGS or _find_rssi(message, stop + 1, 1) != size:
+            start, stop, count = 0, 0, indptr[row]
+        end = rest_bounds[row]
+        for first, last in ((0, start), (stop, size)):
+            for at in range(first, last):
+                rest[end] = message[at]
+                end += 1
+        rest_bounds[row + 1], indptr[row + 1] = end, count
+
+
+@_loop
+def _find_rssi(message: Bytes, at: int, depth: int) -> int:
+    """Just inside the brace of the next outermost `"rssi"`. The message's size if none, -1 if in doubt."""
+    size = len(message) - 1
+    while at < size:
+        byte = message[at]
+        if byte == _QUOTE:
+            start, at = at, at + 1
+            while at < size and message[at] != _QUOTE:
+                if message[at] == _BACKSLASH:
+                    return -1
+                at += 1
+            if depth == 1 and at - start == len(_RSSI) - 1 and _is_rssi(message, start):
+                colon = _skip_space(message, min(at + 1, size))
+                brace = _skip_space(message, min(colon + 1, size))
+                plain = brace + 1 < size and message[colon] == _COLON and message[brace] == _OPEN
+                return brace + 1 if plain else -1
+        depth += (byte == _OPEN) + (byte == _OPEN_LIST) - (byte == _CLOSE) - (byte == _CLOSE_LIST)
+        at += 1
+    return size
+
+
+@_step
+def _is_rssi(message: Bytes, start: int) -> bool:
+    same = True
+    for index in range(len(_RSSI)):
+        same &= message[start + index] == _RSSI[index]
+    return same
+
+
+@_step
+def _skip_space(message: Bytes, at: int) -> int:
+    while at < len(message) - 1 and message[at] == _SPACE:
+        at += 1
+    return at
+
+
+@_loop
+def _read_levels(
+    message: Bytes, at: int, table: NDArray[Any], number: int, lifted: _Lifted, count: int
+) -> tuple[int, int]:
+    """The place of the closing brace, and the new count of readings. -1 unless each is of a known spelling,
+    comes once, and has a plain decimal level.
+    """
+    size = len(message) - 1
+    while True:
+        at = _skip_space(message, at)
+        if at >= size or message[at] != _QUOTE:
+            return -1, count
+        digest, at = _FNV_BASIS, at + 1
+        while at < size and message[at] != _QUOTE:
+            if message[at] < _SPACE or message[at] == _BACKSLASH:
+                return -1, count
+            digest, at = (digest ^ np.uint64(message[at])) * _FNV_PRIME, at + 1
+        entry, at = table[_slot(table, digest)], _skip_space(message, min(at + 1, size))
+        if entry.hash == 0 or entry.message == number or at >= size or message[at] != _COLON:
+            return -1, count
+        at, level = _read_number(message, _skip_space(message, at + 1))
+        at = _skip_space(message, at)
+        if np.isnan(level) or at >= size or (message[at] != _COMMA) & (message[at] != _CLOSE):
+            return -1, count
+        entry.message, lifted.ap[count], lifted.rssi_dbm[count] = number, entry.ap, level
+        count += 1
+        if message[at] == _CLOSE:
+            return at, count
+        at += 1
+
+
+@_step
+def _read_number(message: Bytes, at: int) -> tuple[int, float]:
+    """The place after it, and its value. NaN unless it is digits, with perhaps a sign and a fraction."""
+    size, negative = len(message) - 1, message[at] == _MINUS
+    first = at = min(at + negative, size)
+    whole, scale, point = 0, 1.0, -1
+    while at < size and at - first < _MOST_DIGITS:
+        if _ZERO <= message[at] <= _ZERO + 9:
+            whole, scale = 10 * whole + int(message[at]) - _ZERO, scale * (10 if point >= 0 else 1)
+        elif message[at] == _POINT and point < 0:
+            point = at
+        else:
+            break
+        at += 1
+    digits = (at if point < 0 else point) - first
+    if digits == 0 or point == at - 1 or (digits > 1 and message[first] == _ZERO):
+        return at, np.nan
+    return at, (-whole if negative else whole) / scale
