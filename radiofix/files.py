@@ -1,6 +1,7 @@
 """Writing a file whole or not at all, and never over an input."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -58,7 +59,8 @@ def split_pattern(path: Path) -> tuple[Path, str]:
     """The part of a path that exists, and the rest: wildcards, or a member of an archive."""
     path = path.expanduser()
     base = next(each for each in (path, *path.parents) if each.exists())
-    return base, "/".join(path.relative_to(base).parts)
+    parts = (part if part == "**" else re.sub(r"\*+", "*", part) for part in path.relative_to(base).parts)
+    return base, "/".join(parts)
 
 
 def _files_at(path: Path) -> Iterator[Path]:

@@ -30,7 +30,7 @@ def test_a_folder_in_the_way_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "given", ["day-2.csv", "day-*.csv", "*/../day-?.csv", ".", "~/day-2.csv", "twin.csv"]
+    "given", ["day-2.csv", "day-*.csv", "**.csv", "*/../day-?.csv", ".", "~/day-2.csv", "twin.csv"]
 )
 def test_an_input_is_no_output_by_any_name(tmp_path, monkeypatch, given):
     monkeypatch.chdir(tmp_path)

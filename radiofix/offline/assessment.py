@@ -65,25 +65,36 @@ def verdict(result: Evaluation, baseline: Evaluation, guess_m: float) -> str:
     floor_hits, coverage = 1 if result.floor_hits is None else result.floor_hits, result.coverage or 0
     gain = 1 - error_m / max(baseline.mean_error_m, 1e-9)
     against = f"{abs(gain):.0%} {'less' if gain >= 0 else 'more'} than {baseline.name}'s"
-    figures = f"its mean error is {error_m:.1f} m, {against}"
-    if result.room_hits is not None:
-        figures += f", it names the right room {result.room_hits:.0%} of the time"
-    rooms = -1 if result.room_hits is None else result.room_hits
+    rooms, by_room = result.room_hits or 0, _is_by_room(result)
+    figures = [] if by_room else [f"its mean error is {error_m:.1f} m, {against}"]
+    figures += [f"it names the right room {rooms:.0%} of the time"] * (result.room_hits is not None)
     faults = [  # whether it is a fault, whether a grave one, and the words
         (no_fix > 0.05, no_fix > 0.25, f"{no_fix:.0%} of the scans get no fix"),
         (error_m > 0.7 * guess_m > 1, True, "it is little better than guessing the middle of the site"),
         (floor_hits < 0.9, floor_hits < 0.75, f"only {floor_hits:.0%} of the scans get the right floor"),
         (coverage < COVERAGE - 0.05, coverage < 0.6, f"its {COVERAGE:.0%} circles hold only {coverage:.0%}"),
-        (0 <= rooms < 0.6, False, "that is too much error to tell rooms of this size apart"),
-        (gain < -0.1, False, "`radiofix compare` may find a better model"),
+        (result.room_hits is not None and rooms < 0.6, False, "it cannot tell rooms of this size well apart"),
+        (gain < -0.1 and not by_room, False, "`radiofix compare` may find a better model"),
     ]
-    found = [(grave, words) for is_fault, grave, words in faults if is_fault]
+    found, said = [(grave, words) for is_fault, grave, words in faults if is_fault], ", ".join(figures)
     if result.survey_share > FLATTERING_SHARE:
-        return f"This test cannot tell whether the model is good, as it repeats the survey: {figures}."
+        return f"This test cannot tell whether the model is good, as it repeats the survey: {said}."
     if not found:
-        return f"The model is good: {figures}, and its circles hold {coverage:.0%} of the true positions."
+        return f"The model is good: {said}, and its circles hold {coverage:.0%} of the true positions."
     grade = "poor" if any(grave for grave, _ in found) else "usable, with flaws"
-    return f"The model is {grade}: {figures}; {'; '.join(words for _, words in found)}."
+    return f"The model is {grade}: {said}; {'; '.join(words for _, words in found)}."
+
+
+def _is_by_room(result: Evaluation) -> bool:
+    """Whether the test has one position for each room. Its errors in metres then say little."""
+    errors = result.errors
+    if result.room_hits is None:
+        return False
+    return (
+        errors.n_unique(["true_floor", "true_x", "true_y"])
+        == errors.n_unique(["true_floor", "true_zone"])
+        > 1
+    )
 
 
 def squares(errors: pl.DataFrame) -> tuple[float, pl.DataFrame]:

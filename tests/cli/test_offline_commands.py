@@ -122,6 +122,8 @@ def test_a_survey_labelled_by_room_trains_with_the_site(run, small_site):
         for model in ("model", "rooms")
     )
     assert by_room > 0.8 * exact
+    verdict = run("evaluate", "model", "by-room.csv", "--site", small_site).stdout.splitlines()[-1]
+    assert "names the right room" in verdict and "mean error" not in verdict
 
 
 def test_no_command_overwrites_an_input(run, tmp_path, knn_folder):
