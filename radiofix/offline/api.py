@@ -54,8 +54,7 @@ def train(
     """Fits a model to one or more survey tables, and saves it if `out` is given.
 
     With a `site` file that places APs, ground that no survey covers gets a rough map; `survey` may be None.
-    Its zones place a survey that names only rooms. Other keywords are
-    the model's options, such as `kernel` or `window`.
+    Its zones place a survey that names only rooms. Other keywords are the model's options, such as `window`.
     """
     checked, training = parse_options(model, options), Training(seed, device, progress)
     if out is not None:

@@ -76,7 +76,7 @@ def test_evaluate_with_a_site_counts_room_hits_and_says_where_to_survey(run, tmp
     report = (tmp_path / "report.html").read_text()
     assert report.count('href="data:image/') == report.count("href=") == 2
     assert re.search(
-        r">1</td><td[^>]*>Floor 2, .*Survey here: the nearest survey point is \d+ m away", report
+        r"<ol><li><b>Floor 2, [^<]*</b>[^<]*Survey here: the nearest survey point is \d+ m away", report
     )
     assert "Errors by room" in report and "The model is" in report and "Warning" not in report
 

@@ -19,10 +19,10 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #111; background: #fff }
 main { max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: break-word }
 h1 { font-size: 1.5rem } h2 { margin-top: 2.2rem } h2, h3, h2 + p { break-after: avoid }
 .verdict { font-size: 1.15rem } .warning { border: 3px solid; padding: .6rem .9rem; font-weight: 600 }
-.wide { overflow-x: auto } section, tr, .drawing { break-inside: avoid }
+.wide { overflow-x: auto } section, tr, li, .drawing { break-inside: avoid }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .7rem; text-align: right; vertical-align: top; border-bottom: 1px solid #ccc }
-th { white-space: nowrap } .words { text-align: left } td.words:last-child { min-width: 12rem }
+th { white-space: nowrap } .words { text-align: left } ol li { margin: .3rem 0 }
 .legend { display: flex; flex-wrap: wrap; gap: .2rem 1rem; padding: 0; margin: 0; font-size: 13px }
 .legend li { display: flex; align-items: center; gap: .2rem }
 .drawing { display: block; width: 100%; min-width: 36rem; font-size: 14px }
@@ -78,17 +78,12 @@ Each group's circles should hold {COVERAGE:.0%} of the truths.</p>
 def _worst_areas(areas: Sequence[Area]) -> str:
     if not areas:
         return "<p>No area stands out from the rest.</p>"
-    rows = [
-        (
-            number,
-            f"Floor {area.floor}, {area.zone + ', ' if area.zone else ''}at {area.x:.1f}, {area.y:.1f}",
-            area.scans,
-            f"{area.error_m:.1f}",
-            area.advice,
-        )
-        for number, area in enumerate(areas, 1)
-    ]
-    return _table(["Mark", "Where", "Scans", "Mean, m", "What to do"], rows, words=[1, 4])
+    items = []
+    for area in areas:
+        where = f"Floor {area.floor}, {area.zone + ', ' if area.zone else ''}at {area.x:.1f}, {area.y:.1f}"
+        error = f"{area.error_m:.1f} m over {area.scans:,} scans"
+        items.append(f"<li><b>{escape(where)}:</b> {error}. {area.advice}")
+    return f"<ol>{''.join(items)}</ol>"
 
 
 def _maps(test: Survey, survey: Survey, findings: Findings) -> Iterable[str]:
