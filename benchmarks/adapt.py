@@ -123,9 +123,7 @@ def renamed(kind: str, site: str, draws: int) -> None:
 
 @click.command(help=__doc__)
 @click.option("--model", "kind", type=click.Choice(list(KINDS)), default=DEFAULT_KIND)
-@click.option(
-    "--site", "sites", multiple=True, default=("library", "office-ble", "campus", "tampere", "mall")
-)
+@click.option("--site", "sites", multiple=True, default=("library", "office-ble", "campus", "tampere"))
 @click.option("--draws", default=3, help="How many random choices of the renamed APs to average over.")
 @click.option("--plot", type=click.Path(path_type=Path), help="Draw the library's months in this SVG file.")
 def main(kind: str, sites: tuple[str, ...], draws: int, plot: Path | None) -> None:
