@@ -156,14 +156,14 @@ def odometer_loss(recordings: dict[str, Recording], tuning: Tuning, doubting: Do
 
 
 def doubting_loss(recordings: dict[str, Recording], doubting: Doubting) -> float:
-    """The same, and whatever a bad odometer adds past 7%."""
+    """The same, and whatever a bad odometer adds past 4%."""
     loss, constants = (
         odometer_loss(recordings, Tuning(), doubting),
         (Tracking(), Tuning(), Smoothing(), doubting),
     )
     for each in (recordings["mall"], recordings["phones"], recordings["tags"]):
         worst_m = max(each.error_m(each.placed(constants, fault)) for fault in FAULTS)
-        loss += max(worst_m / each.error_m(each.placed(constants)) - 1.07, 0)
+        loss += max(worst_m / each.error_m(each.placed(constants)) - 1.04, 0)
     return loss
 
 

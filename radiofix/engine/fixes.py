@@ -57,7 +57,7 @@ class Fixes:
     device: Texts
     time_ms: Int64s
     arrival_ms: Int64s
-    xy: Float64s  # (n, 2)
+    xy: Float64s  # (n, 2) to the millimetre
     floor: Texts
     accuracy_m: Float32s
     zone: Texts  # the likeliest; None outside every zone
@@ -81,8 +81,8 @@ class Fixes:
         return replace(self, **arrays)
 
     def fields(self) -> list[Iterable[Any]]:
-        """A column for each field of `Fix`, to the millimetre."""
-        x, y = self.xy.round(3).T.tolist()
+        """A column for each field of `Fix`."""
+        x, y = self.xy.T.tolist()
         accuracy = self.accuracy_m.astype(np.float64).round(2).tolist()
         degrees = [repeat(None)] * 2 if self.lat_lon is None else _nullable(self.lat_lon.round(8).T)
         device, time_ms, floor, zone = (

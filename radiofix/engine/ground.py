@@ -20,9 +20,20 @@ _FINEST_CELL_M = 0.2
 _MOST_CELLS = 2_000_000  # of one floor
 _WALL_CELLS = 1.42  # walls are made thicker by a cell's diagonal, so a free cell is wholly free
 _FARTHEST = 127  # cells
+_BLUR = 0.17  # of the accuracy: the standard deviation of the ground around a fix whose middle is shown
 _REACH = 0.8  # of the accuracy: a fix that lies deeper than this in a wall is believed
-_DETOUR = 0.3  # of the accuracy: how much farther from a fix its dot may stay, so as not to cross a wall
+_DETOUR = 0.2  # of the accuracy: how much farther from a fix its dot may stay, so as not to cross a wall
 _HOLD_S = 5.0  # and for how long
+
+
+def normal_points(count: int) -> Complexes:
+    """Points on a Fermat spiral that stand evenly for a round standard Gaussian."""
+    number = np.arange(count)
+    points = np.sqrt(-2 * np.log((number + 0.5) / count)) * np.exp(1j * np.pi * (3 - np.sqrt(5)) * number)
+    return points - points.mean()
+
+
+_AROUND = normal_points(37)
 
 
 class Grid(NamedTuple):
@@ -124,6 +135,18 @@ def _nearest(grid: Grid, point: complex) -> complex:
 
 
 @njit(error_model="numpy")
+def _middle(grid: Grid, point: complex, sigma_m: float) -> complex:
+    """The mean of any walkable ground around a point. People keep off walls."""
+    way, at, total, count = grid.way, (point - grid.corner) / grid.cell_m, 0j, 0
+    for each in _AROUND:
+        x, y = at.real + each.real * sigma_m / grid.cell_m, at.imag + each.imag * sigma_m / grid.cell_m
+        inside = 0 <= x < way.shape[0] and 0 <= y < way.shape[1]
+        if inside and way[int(x), int(y), 0] == 0 and way[int(x), int(y), 1] == 0:
+            total, count = total + each, count + 1
+    return point + total * (sigma_m / (count + 1))
+
+
+@njit(error_model="numpy")
 def _slide(grid: Grid, point: complex, goal: complex) -> complex:
     """How near to `goal` a walker gets from `point`, going straight for it and along any wall in the way."""
     for _ in range(min(int(2 * abs(goal - point) / grid.cell_m), 200)):
@@ -157,11 +180,11 @@ def confine(
         if floor_key[row] != grid_key:
             grid, grid_key = grid_on(grounds, floor_key[row]), floor_key[row]
         fix = complex(xy[row, 0], xy[row, 1])
-        shown, held_s = _nearest(grid, fix), 0.0
+        shown, held_s = _nearest(grid, _middle(grid, fix, _BLUR * accuracy_m[row])), 0.0
         if not abs(shown - fix) <= _REACH * accuracy_m[row]:
             shown = fix
         elif before_key == grid_key and trespass(grid, np.array([before]), np.array([shown]))[1][0]:
-            held_s, slid = place.held_s + (steps.time_ms[row] - before_ms) / 1000, _slide(grid, before, fix)
+            held_s, slid = place.held_s + (steps.time_ms[row] - before_ms) / 1000, _slide(grid, before, shown)
             if held_s < _HOLD_S and abs(slid - fix) < abs(shown - fix) + _DETOUR * accuracy_m[row]:
                 shown = slid
             else:

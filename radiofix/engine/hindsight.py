@@ -11,13 +11,14 @@ from radiofix.engine.ground import Grounds, grid_on
 from radiofix.engine.motion import compiled
 from radiofix.engine.odometry import Readings, Reckoned, Tunings
 from radiofix.engine.particles import POSITION, Cloud, Tuning
-from radiofix.engine.tracker import FLOOR_STAY_S, MOST_FLOOR_ODDS, RADIUS_SIGMAS
+from radiofix.engine.tracker import FLOOR_STAY_S, MOST_FLOOR_ODDS, RADIUS_SIGMAS, Positions
 from radiofix.engine.trails import Points, Smoothing, smooth
 from radiofix.signals.arrays import Bools, Complexes, Float32s, Float64s, Int64s
 
 _PARTICLES = 1009
-_LOOKS_AHEAD_SIGMAS = 10.0  # a position is settled once the odometer has gone this much farther
+_AHEAD_SIGMAS = 25.0  # a position is settled once the odometer has gone this much farther
 _MOST_AHEAD = 128  # or after this many steps
+_PATIENCE = 1.4  # times the live odds for an odometer, as a late verdict on it does no harm
 
 
 def likeliest_floors(steps: Steps, floor_probability: Float32s, placed: Bools) -> Int64s:
@@ -68,9 +69,19 @@ def smoothed(steps: Steps, readings: Readings, tuning: Smoothing) -> Complexes:
     return np.where(run[following] == run, result[following], result)
 
 
+def narrowed(steps: Steps, live: Positions, xy: Float64s) -> Float32s:
+    """The live circles, less the share of each device's error that smoothing to `xy` has taken away."""
+    sigmas2 = ((xy - live.xy) ** 2).sum(axis=1) / 2 * (RADIUS_SIGMAS / live.accuracy_m) ** 2
+    total = np.bincount(steps.slot, np.minimum(np.nan_to_num(sigmas2), 1))
+    share = total[steps.slot] / np.bincount(steps.slot)[steps.slot]
+    return (live.accuracy_m * np.sqrt(np.maximum(1 - share, 0.4))).astype(np.float32)
+
+
 def reckon(steps: Steps, readings: Readings, grounds: Grounds, tunings: Tunings) -> Reckoned:
     """With odometers: the live filter, each step placed among the ancestors of later particles."""
-    out = Reckoned.empty(len(steps.slot))
+    out, (tuning, doubting) = Reckoned.empty(len(steps.slot)), tunings
+    odds = {name: _PATIENCE * value for name, value in doubting._asdict().items() if name.endswith("_odds")}
+    tunings = tuning, doubting._replace(**odds)
     _reckon(
         np.zeros(1, odometry.STATE), steps, readings, grounds, tunings, particles.cloud_of(_PARTICLES), out
     )
@@ -109,7 +120,7 @@ def _reckon(
             state, cloud, readings, row, grid_on(grounds, readings.floor_key[row]), tunings
         )
         trust = odometry.weight(state)
-        ahead_m = _LOOKS_AHEAD_SIGMAS * readings.accuracy_m[row] / RADIUS_SIGMAS
+        ahead_m = _AHEAD_SIGMAS * readings.accuracy_m[row] / RADIUS_SIGMAS
         for step in range(oldest, taken if goes_on else 0):  # what is known of it now held a while ago
             out.trust[rows[step % _MOST_AHEAD]] = trust
         if fresh or taken - oldest == _MOST_AHEAD or total_m - walked_m[oldest % _MOST_AHEAD] > ahead_m:

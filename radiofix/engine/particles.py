@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from radiofix.engine.ground import Grid, trespass
+from radiofix.engine.ground import Grid, normal_points, trespass
 from radiofix.engine.motion import compiled
 from radiofix.signals.arrays import Complexes, Float64s, Int64s
 
@@ -41,7 +41,7 @@ class Tuning(NamedTuple):
     late: float = 1.0  # of the model's lag
     wall: float = 1.0  # the log odds against going into a wall
     wall_depth: float = 0.5  # and against each metre walked a metre deep in one
-    radius: float = 3.0  # in standard deviations
+    radius: float = 3.45  # in standard deviations
     radius_share: float = 0.1  # of an estimate's variance stays in the circle
 
 
@@ -67,11 +67,9 @@ class Cloud(NamedTuple):
 
 
 def cloud_of(count: int) -> Cloud:
-    """`count` is 1 or a prime, so that any stride visits all of `normals`, which lie on a Fermat spiral."""
-    number = np.arange(count)
-    normals = np.sqrt(-2 * np.log((number + 0.5) / count)) * np.exp(1j * np.pi * (3 - np.sqrt(5)) * number)
+    """`count` is 1 or a prime, so that any stride visits all of `normals`."""
     means, covariance = np.zeros((PARTS, count), complex), np.zeros((PARTS, PARTS), complex)
-    return Cloud(means, covariance, 0 * normals, np.ones(count), number, normals - normals.mean())
+    return Cloud(means, covariance, means[0].copy(), np.ones(count), np.arange(count), normal_points(count))
 
 
 @compiled

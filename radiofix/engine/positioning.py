@@ -1,6 +1,7 @@
 """From a model's estimates to the positions that are shown: the tracker, then odometers, then walls."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -59,11 +60,8 @@ class Positioner:
         readings = self._readings(scans.motion()[0][steps.row], steps, estimates, at, rows)
         smoothed = hindsight.smoothed(steps, readings._replace(floor_key=floor), self.smoothing)
         found = ~np.isnan(smoothed) & (live.floor >= 0)
-        at = Positions(
-            np.where(found, floor, live.floor),
-            np.where(found[:, None], np.column_stack([smoothed.real, smoothed.imag]), live.xy),
-            live.accuracy_m * np.float32(self.smoothing.radius),
-        )
+        xy = np.where(found[:, None], np.column_stack([smoothed.real, smoothed.imag]), live.xy)
+        at = Positions(np.where(found, floor, live.floor), xy, hindsight.narrowed(steps, live, xy))
         if scans.odometer_m is not None:
             readings = readings._replace(floor_key=readings.floor_key * found, fix=smoothed)
             set_aside = odometry.blend(
@@ -94,8 +92,8 @@ class Positioner:
             floor_key=self.floors.keys[floor],
             odometer=self.floors.along_axes(floor, odometer_m),
             fix=at.xy[rows, 0] + 1j * at.xy[rows, 1],
-            estimate=np.where(placed, xy[:, 0] + 1j * xy[:, 1], np.nan),
-            accuracy_m=np.where(placed, accuracy_m, at.accuracy_m[rows]),
+            estimate=np.where(placed, _coarse(xy) @ np.array([1, 1j]), np.nan),
+            accuracy_m=_coarse(np.where(placed, accuracy_m, at.accuracy_m[rows])),
             span_s=np.zeros(len(rows)) if estimates.span_ms is None else estimates.span_ms[rows] / 1000,
             steady_share=float(estimates.steady_share),
             lag_s=float(estimates.lag_s),
@@ -106,3 +104,8 @@ class Positioner:
             places, floor_key = self.devices.records["place"], self.floors.keys[at.floor]
             ground.confine(places, steps, floor_key, at.xy, at.accuracy_m, self.grounds)
         return at
+
+
+def _coarse(metres: Any) -> Any:
+    """Resampling would magnify a difference in an estimate's last bit, such as two machines may have."""
+    return np.rint(metres * 16) / 16

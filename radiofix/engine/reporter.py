@@ -55,6 +55,7 @@ class Reporter:
     def report(self, steps: Steps, device: Texts, at: Positions, anew: Bools, outcome: Outcome) -> Fixes:
         """Adds the steps' events and moves to `outcome`. Returns a fix for each, even with no floor."""
         layout, floor_key = self.layout, self.floors.keys[at.floor]
+        at = at._replace(xy=at.xy.round(3))  # as a message has it, so that its zone agrees with its x and y
         zone, chance = likeliest(layout.shapes, floor_key, at.xy, at.accuracy_m)
         dots = Dots(floor_key, at.xy, at.accuracy_m, zone)
         stays, crossings = zones.cross(self.devices.records["place"], steps, dots, layout.shapes, anew)

@@ -119,7 +119,8 @@ def _follow(
         repeats = max(tuning.overlap * span_s / gap_s, 1.0)  # how many overlapping windows count as one
         # Moving during a window averages out some of the fading that a parked device is stuck with.
         faded = span_s / (span_s + _FADING_S)
-        fresh = track.usual_m2 == 0 or _leaves_floor(track, chances, best, gap_s, repeats)
+        first = track.usual_m2 == 0
+        fresh = first or _leaves_floor(track, chances, best, gap_s, repeats)
         if track.in_doubt:
             off_m = np.hypot(xy[row, best, 0] - track.x, xy[row, best, 1] - track.y)
             fresh |= best != track.floor or off_m > accuracy_m[row, best]
@@ -147,7 +148,11 @@ def _follow(
         if fresh:
             motion.start(modes, jitter_m2, tuning)
             track.floor, track.x, track.y = floor, xy[row, floor, 0], xy[row, floor, 1]
-            track.usual_m2, track.parked_s, track.other_floor_odds, track.stray_x = variance_m2, 0, 0, np.nan
+            track.usual_m2, track.parked_s, track.stray_x = variance_m2, 0, np.nan
+            if first:  # one estimate is all that there is for its floor
+                track.other_floor_odds = min(max(1 / chances[best] - 1, 1 / MOST_FLOOR_ODDS), 1.0)
+            else:
+                track.other_floor_odds = 0
         else:
             still = modes[STILL, CHANCE]
             track.parked_s = (track.parked_s + gap_s * still) * min(2 * still, 1.0) ** min(gap_s / 4, 1.0)

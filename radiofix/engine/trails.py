@@ -28,7 +28,6 @@ class Smoothing(NamedTuple):
     jitter: float = 0.075  # the least share of an estimate's variance
     overlap: float = 0.5  # two windows count as independent once this share of their span lies between them
     late: float = 2.0  # of the model's lag
-    radius: float = 0.97  # of the tracker's
 
 
 class Points(NamedTuple):

@@ -32,7 +32,7 @@ TRUST = np.dtype(
 class Doubting(NamedTuple):
     """Fitted by `python -m benchmarks.fit_tracker`."""
 
-    first_odds: float = 3.5  # log odds
+    first_odds: float = 2.4  # log odds
     first_adrift_odds: float = 3.5
     most_odds: float = 8.0
     error_change: float = 0.5  # the variance that an estimate's error changes by, for each metre and sigma

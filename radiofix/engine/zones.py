@@ -24,7 +24,7 @@ _LATELY_S = 30.0
 _MARGIN_OF_ROOM = 0.4  # but a small zone can be entered: at most this much of its inner radius
 _PROOF_S = 0.12  # a fix one accuracy past the margin for this long proves a crossing
 _LONGEST_STEP_S = 3.0  # one fix counts for no longer, however rare fixes are
-_SETTLED_S = 20.0  # a device that is in no room enters one that its fixes have named for this long
+_SETTLED_S = 120.0  # a device that is in no room enters one that its fixes have named for this long
 _MOST_ZONES = 8  # that one device is in, or about to enter
 
 # Where a device was at its last advance. All zeros before its first fix.

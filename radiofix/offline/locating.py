@@ -92,7 +92,7 @@ _SCHEMA = {
 
 def _table(fixes: Fixes, place: Int64s) -> pl.DataFrame:
     """Rounded as the messages are."""
-    x, y = fixes.xy.round(3).T
+    x, y = fixes.xy.T
     lat, lon = (np.full_like(fixes.xy, np.nan) if fixes.lat_lon is None else fixes.lat_lon.round(8)).T
     accuracy = fixes.accuracy_m.astype(np.float64).round(2)
     columns = [

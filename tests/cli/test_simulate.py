@@ -24,6 +24,12 @@ def test_the_files_fit_together_and_can_be_written_again(tmp_path):
     assert {survey.floors for survey in surveys} == {tuple(site.floors)}
 
 
+def test_with_motion_the_phones_have_odometers_and_the_site_has_walls(tmp_path):
+    assert simulate("--out", tmp_path, "--motion").exit_code == 0
+    assert read_survey(tmp_path / "test.parquet").scans.odometer_m.shape == (4800, 2)
+    assert 0.95 < read_site(tmp_path / "site.toml").floors["2"].walkable.area / (48 * 30) < 1
+
+
 def test_a_users_own_survey_is_not_overwritten(tmp_path):
     (tmp_path / "survey.parquet").write_text("a day's work")
     assert "is not the simulator's" in simulate("--out", tmp_path).output

@@ -152,12 +152,12 @@ def test_a_dot_does_not_hop_a_wall_but_a_device_that_stays_behind_it_is_found():
     rooms = shapely.box(0, 0, 20, 10) - shapely.box(9.95, 0, 10.05, 8)
     x = confined(rooms, [(9, 2), (10.5, 2), (10.5, 2), (9, 2), *[(10.5, 2)] * 8], 5)[:, 0]
     assert (x[:5] < 10).all()
-    assert x[-1] == 10.5
+    assert x[-1] == pytest.approx(10.5, abs=0.3)
 
 
 def test_a_device_that_is_far_off_the_walkable_ground_is_shown_where_it_is():
     shown = confined(shapely.box(0, 0, 10, 10), [(11, 5), (18, 5), (900, 5)], 4)
-    np.testing.assert_allclose(shown, [(10, 5), (18, 5), (900, 5)], atol=0.4)
+    np.testing.assert_allclose(shown, [(9.7, 5), (18, 5), (900, 5)], atol=0.4)
 
 
 def test_hindsight_puts_a_first_scan_on_the_floor_that_the_rest_show(model):

@@ -110,6 +110,10 @@ def test_floors_do_not_flap_but_do_change():
     assert floor[42:].all()
 
 
+def test_a_first_estimate_on_the_wrong_floor_is_put_right_by_the_next():
+    assert track(estimates_at(np.zeros((3, 2)), np.array([0.3, 0.9, 0.9])))[0].tolist() == [0, 1, 1]
+
+
 def test_after_a_long_gap_one_sure_estimate_changes_the_floor():
     assert track(estimates_at(np.zeros((3, 2)), np.array([0, 0, 1.0])), gap_s=30)[0].tolist() == [0, 0, 1]
 

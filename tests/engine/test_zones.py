@@ -74,7 +74,7 @@ def test_a_fix_names_the_room_and_not_its_ward_or_the_ward_next_door():
 
 
 def test_a_device_that_settles_in_a_rooms_corner_enters_it():
-    names, _ = walk([ROOM], [(18, 0.3)] * 5 + [(20.3, 0.3)] * 25)
+    names, _ = walk([ROOM], [(18, 0.3)] * 5 + [(20.3, 0.3)] * 125)
     assert (names[15], names[-1]) == (None, "room")
 
 
@@ -123,7 +123,7 @@ def test_a_change_of_floor_changes_zone_at_once():
 def test_a_device_that_lingered_by_an_edge_must_go_deeper_than_one_that_walks_up():
     arriving, lingering = [(10 + 1.2 * second, 5) for second in range(9)], [(19.6, 5)] * 9
     assert walk([ROOM], arriving + [(21, 5)] * 3)[0][-1] == "room"
-    assert walk([ROOM], lingering + [(21, 5)] * 15)[0][-1] is None
+    assert walk([ROOM], lingering + [(21, 5)] * 60)[0][-1] is None
     assert walk([ROOM], lingering + [(22, 5)] * 3)[0][-1] == "room"
 
 
