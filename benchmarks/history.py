@@ -34,7 +34,7 @@ from radiofix.engine.engine import Engine
 from radiofix.history.layouts import DAY_MS, HOUR_MS, OPEN_HOUR, STAYS
 from radiofix.history.maintenance import FILE_ROWS, FINAL_LEVEL
 from radiofix.history.stays import Move, Stays, moves_frame
-from radiofix.history.table import Table
+from radiofix.history.table import HistoryTable
 from radiofix.history.tables import Tables
 from radiofix.models.estimator import Training
 from radiofix.models.model import fit_model
@@ -62,7 +62,7 @@ def simulate(folder: Path) -> list[bytes]:
     return saved.read_bytes().splitlines()
 
 
-def _an_hour(rows: pl.DataFrame, table: Table, devices: int) -> Iterator[pl.DataFrame]:
+def _an_hour(rows: pl.DataFrame, table: HistoryTable, devices: int) -> Iterator[pl.DataFrame]:
     """Its files, as merging leaves them. Without the noise, copies would compress too well."""
     layout, rng = table.layout, np.random.default_rng(0)
     times, copies = pl.col({layout.first, layout.last}), pl.DataFrame({"copy": range(devices // SIMULATED)})
@@ -82,7 +82,7 @@ def _an_hour(rows: pl.DataFrame, table: Table, devices: int) -> Iterator[pl.Data
         yield noisy.filter(pl.col(layout.last) < HOUR_MS).select(*layout.columns).sort(layout.order)
 
 
-def _fill(table: Table, rows: pl.DataFrame, devices: int, hours: range, real: range) -> None:
+def _fill(table: HistoryTable, rows: pl.DataFrame, devices: int, hours: range, real: range) -> None:
     times = {table.layout.first, table.layout.last}
     for piece in _an_hour(rows, table, devices):
         added = [

@@ -22,8 +22,8 @@ from radiofix.web.answers import (
     Occupancy,
     Presence,
     Problem,
-    Register,
     Registered,
+    RegisteredDevices,
 )
 from radiofix.web.history_answers import Cell, Dwell, Dwells, Heat, Stay, Stays, Trail, TrailFix
 
@@ -237,7 +237,7 @@ class Client:
     def register(self, *, type: Types = None, status: Presence | None = None) -> list[Registered]:
         """The registered devices, with the register's own columns."""
         query = _query(type=type, status=status, limit=_EVERY_DEVICE)
-        return self._api.ask("GET", f"/v1/register?{query}", Register).devices
+        return self._api.ask("GET", f"/v1/register?{query}", RegisteredDevices).devices
 
     def occupancy(self, *, type: Types = None) -> Occupancy:
         return self._api.ask("GET", f"/v1/occupancy?{_query(type=type)}", Occupancy)

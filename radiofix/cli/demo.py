@@ -28,7 +28,7 @@ def demo(seconds: float | None, browser: bool, **options: Any) -> None:
     on_desktop = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
     with suppress(KeyboardInterrupt):
         from radiofix.cli.demo_screen import run_demo
-        from radiofix.embedded.demo import Options
+        from radiofix.embedded.demo import DemoConfig
 
-        run_demo(Options(**options), seconds, browser=bool(browser and on_desktop and sys.stdout.isatty()))
+        run_demo(DemoConfig(**options), seconds, browser=bool(browser and on_desktop and sys.stdout.isatty()))
     click.echo("The demo has stopped.")

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from radiofix.embedded.demo import CheckedFix, Demo, Options, open_demo
+from radiofix.embedded.demo import CheckedFix, Demo, DemoConfig, open_demo
 from radiofix.service.tasks import stop_signal, supervised
 from radiofix.simulator import survey_at
 
@@ -20,7 +20,7 @@ _ROWS = 8
 _PRINT_EVERY_S = 5  # where the output is not a terminal
 
 
-def run_demo(options: Options, seconds: float | None, *, browser: bool) -> None:
+def run_demo(options: DemoConfig, seconds: float | None, *, browser: bool) -> None:
     with open_demo(options, click.echo) as demo:
         uvloop.run(_run(demo, seconds, browser))
 

@@ -40,12 +40,12 @@ def record(**options: Any) -> None:
     os.environ.setdefault("POLARS_MAX_THREADS", "1")  # commits are too small for a pool of threads
     import uvloop
 
-    from radiofix.history.recorder import Job, run_recorder
+    from radiofix.history.recorder import RecorderConfig, run_recorder
     from radiofix.service.tasks import stop_signal
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
     async def run() -> None:
-        await run_recorder(Job(**options), stop_signal())
+        await run_recorder(RecorderConfig(**options), stop_signal())
 
     uvloop.run(run())

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 from radiofix.cli.history import history_option
 from radiofix.cli.options import EXISTING, site_option, with_settings
 from radiofix.cli.record import keep_days_option
-from radiofix.embedded.system import SERVERS, Plan, open_system, scratch_folder
+from radiofix.embedded.system import SERVERS, RunConfig, open_system, scratch_folder
 from radiofix.settings import Settings, variable
 
 _PORT = click.IntRange(0, 65_535)
@@ -46,7 +46,7 @@ def run(settings: Settings, **options: Any) -> None:
     """
     context = click.get_current_context()
     embedded = [name for name in SERVERS if context.get_parameter_source(name) is ParameterSource.DEFAULT]
-    plan = Plan(**options, embedded=embedded)
+    plan = RunConfig(**options, embedded=embedded)
     end_at_signals()
     with (
         suppress(KeyboardInterrupt),

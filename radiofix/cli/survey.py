@@ -74,14 +74,14 @@ def survey(
     from radiofix.store.lookup import Names
     from radiofix.web.survey.coverage import spot_on
     from radiofix.web.survey.journal import open_journal
-    from radiofix.web.survey.recorder import Recorder
+    from radiofix.web.survey.labeller import Labeller
     from radiofix.web.survey.server import PageAddress
-    from radiofix.web.survey.terminal import Route, describe_coverage, record, serve_page
+    from radiofix.web.survey.terminal import Itinerary, describe_coverage, record, serve_page
 
     site = watch_site(site_file)
     start, end = (point and spot_on(site.current, floor, *point) for point in (at, to))
     with open_journal(file) as journal:
-        recorder = Recorder(journal, lambda: site.current)
+        labeller = Labeller(journal, lambda: site.current)
         if undo and journal.takes:
             number, gone = list(journal.takes.items())[-1]
             said = f"Removed {len(gone.lines)} scans on floor {gone.floor}."
@@ -91,8 +91,8 @@ def survey(
             click.echo("Nothing to undo.")
         elif start and device is not None:
             carried = Names(site.current.names).device(device)
-            route = Route(carried, start, end, seconds or (None if end else _STAND_S))
-            click.echo(f"Saved {asyncio.run(record(settings, recorder, route, click.echo))} scans.")
+            route = Itinerary(carried, start, end, seconds or (None if end else _STAND_S))
+            click.echo(f"Saved {asyncio.run(record(settings, labeller, route, click.echo))} scans.")
         elif not coverage:
-            asyncio.run(serve_page(settings, site, recorder, PageAddress(**given), click.echo))
+            asyncio.run(serve_page(settings, site, labeller, PageAddress(**given), click.echo))
         click.echo("\n".join(describe_coverage(journal, site.current)))

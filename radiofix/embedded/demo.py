@@ -15,7 +15,7 @@ from redis.asyncio import Redis
 
 from radiofix.embedded.children import ChildProcess
 from radiofix.embedded.past import record_past
-from radiofix.embedded.system import Plan, System, open_system, scratch_folder
+from radiofix.embedded.system import RunConfig, System, open_system, scratch_folder
 from radiofix.engine.fixes import Fix
 from radiofix.errors import RadiofixError
 from radiofix.kafka.sender import open_sender
@@ -40,7 +40,7 @@ _PARKED = (("Pump", "pump"), ("Monitor", "monitor"))
 
 
 @dataclass(frozen=True)
-class Options:
+class DemoConfig:
     """See `radiofix demo --help`."""
 
     devices: int
@@ -105,7 +105,7 @@ class Demo:
 
 
 @contextmanager
-def open_demo(options: Options, say: Callable[[str], None]) -> Iterator[Demo]:
+def open_demo(options: DemoConfig, say: Callable[[str], None]) -> Iterator[Demo]:
     """Trains a model and starts every service. Leaving ends them and removes their files."""
     with ExitStack() as running:
         scratch = running.enter_context(scratch_folder())
@@ -114,7 +114,7 @@ def open_demo(options: Options, say: Callable[[str], None]) -> Iterator[Demo]:
         world = office(seed=options.seed)
         crowd = Crowd(world, options.devices, walking=_WALKING)
         site_file = _write_site(scratch, world, crowd)
-        plan = Plan(scratch / "model", site_file=site_file, port=options.port)
+        plan = RunConfig(scratch / "model", site_file=site_file, port=options.port)
         # The user's own settings must not lead the demo to real servers.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("RADIOFIX_")}
         system = running.enter_context(open_system(plan, Settings(), scratch, environment))

@@ -27,7 +27,7 @@ _READY = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunConfig:
     """See `radiofix run --help`."""
 
     model: Path
@@ -44,7 +44,9 @@ class Plan:
 
 
 class System:
-    def __init__(self, plan: Plan, settings: Settings, scratch: Path, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, plan: RunConfig, settings: Settings, scratch: Path, environment: Mapping[str, str]
+    ) -> None:
         self.settings, self.scratch = settings, scratch
         self.history = plan.history or str(scratch / "history")
         self._commands = _commands(replace(plan, history=self.history), settings)
@@ -94,7 +96,7 @@ def scratch_folder() -> Iterator[Path]:
 
 @contextmanager
 def open_system(
-    plan: Plan, settings: Settings, scratch: Path, environment: Mapping[str, str]
+    plan: RunConfig, settings: Settings, scratch: Path, environment: Mapping[str, str]
 ) -> Iterator[System]:
     """Starts the embedded servers, and no service yet. Leaving ends them all."""
     with ExitStack() as running:
@@ -109,7 +111,7 @@ def open_system(
         yield system
 
 
-def _commands(plan: Plan, settings: Settings) -> dict[str, list[str]]:
+def _commands(plan: RunConfig, settings: Settings) -> dict[str, list[str]]:
     fetch_wait_ms = FETCH_WAIT_MS if "kafka" in plan.embedded else None
     of_workers = _flags(site=plan.site_file, fetch_wait_ms=fetch_wait_ms)
     tags_topic = plan.tags_model and _tags_topic(settings)

@@ -15,7 +15,7 @@ OPEN_HOUR = 253_402_297_200_000  # the last of the year 9999: the partition of s
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableSchema:
     name: str  # of its folder
     columns: pl.Schema
     first: str  # the columns that say when a row begins and ends
@@ -28,7 +28,7 @@ def _start_of(period_ms: int, column: str) -> pl.Expr:
     return pl.col(column) // period_ms * period_ms
 
 
-MOVES = Layout(
+MOVES = TableSchema(
     "moves",
     pl.Schema(
         {
@@ -53,7 +53,7 @@ MOVES = Layout(
     hour=_start_of(HOUR_MS, "time"),
 )
 
-STAYS = Layout(
+STAYS = TableSchema(
     "stays",
     pl.Schema(
         {
@@ -78,7 +78,7 @@ STAYS = Layout(
     .otherwise(_start_of(HOUR_MS, "until")),
 )
 
-FORGOTTEN = Layout(
+FORGOTTEN = TableSchema(
     "forgotten",
     pl.Schema({"device": pl.String(), "time": pl.Int64()}),
     first="time",

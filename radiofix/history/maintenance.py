@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from radiofix.history.layouts import DAY_MS, OPEN_HOUR
-from radiofix.history.table import File, Table
+from radiofix.history.table import File, HistoryTable
 from radiofix.history.tables import Tables, is_forgotten
 from radiofix.service.clock import now_ms
 from radiofix.store.forget import FORGOTTEN_FOR_MS
@@ -65,7 +65,7 @@ class Maintenance:
         # Kafka has dropped their moves by now, and nothing else needs their ids.
         _expire(tables.forgotten, now_ms() - FORGOTTEN_FOR_MS - DAY_MS)
 
-    def _merge(self, table: Table) -> Iterator[None]:
+    def _merge(self, table: HistoryTable) -> Iterator[None]:
         hours: defaultdict[int, list[File]] = defaultdict(list)
         for file in table.files:
             hours[file.hour].append(file)
@@ -82,7 +82,7 @@ class Maintenance:
                 self._rewrite(table, [file for file in small if file.level == level], level + 1)
                 yield
 
-    def _erase(self, table: Table) -> Iterator[None]:
+    def _erase(self, table: HistoryTable) -> Iterator[None]:
         """Goes round the hours from where it stopped, so that frequent forgetting starves none of them."""
         name, resume = table.layout.name, self._erased_hour.get(table.layout.name, 0)
         for file in sorted(self._suspects(table), key=lambda file: (file.hour < resume, file.hour)):
@@ -95,12 +95,12 @@ class Maintenance:
             self._clean.add(file.path)
             yield
 
-    def _suspects(self, table: Table) -> list[File]:
+    def _suspects(self, table: HistoryTable) -> list[File]:
         """The writer drops open stays itself."""
         files = table.between(0, max(self._forgotten.values(), default=-1))
         return [file for file in files if file.path not in self._clean and file.hour != OPEN_HOUR]
 
-    def _rewrite(self, table: Table, files: Sequence[File], level: int) -> None:
+    def _rewrite(self, table: HistoryTable, files: Sequence[File], level: int) -> None:
         """A busy hour is cut into spans of time, a file each."""
         pieces = -(-sum(file.rows for file in files) // FILE_ROWS)
         span_ms = min(file.first_end_ms for file in files), max(file.last_ms for file in files) + 1
@@ -117,6 +117,6 @@ class Maintenance:
             self._clean.difference_update(file.path for file in files)
 
 
-def _expire(table: Table, before_ms: int) -> None:
+def _expire(table: HistoryTable, before_ms: int) -> None:
     if expired := [file for file in table.files if file.last_ms < before_ms]:
         table.commit([], expired)

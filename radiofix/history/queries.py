@@ -9,7 +9,7 @@ import polars as pl
 
 from radiofix.history.layouts import HOUR_MS
 from radiofix.history.ranges import QueryError, Range
-from radiofix.history.table import File, Table
+from radiofix.history.table import File, HistoryTable
 from radiofix.history.tables import Tables, is_forgotten
 from radiofix.history.trails import smoothed
 from radiofix.service.clock import now_ms
@@ -169,7 +169,7 @@ class History:
             .select("device", "type", "zone", "floor", "since", "until")
         )
 
-    def _scan(self, table: Table, since_ms: int, until_ms: int, wanted: Selection) -> pl.LazyFrame:
+    def _scan(self, table: HistoryTable, since_ms: int, until_ms: int, wanted: Selection) -> pl.LazyFrame:
         """The rows that overlap a range, less those of forgotten devices."""
         first, last = pl.col(table.layout.first), pl.col(table.layout.last)
         forgotten = self.tables.forgotten_until()
@@ -180,7 +180,7 @@ class History:
             first <= until_ms, last.is_null() | (last >= since_ms), ~is_forgotten(table, forgotten)
         )
 
-    def _collect(self, table: Table, rows: pl.LazyFrame) -> pl.DataFrame:
+    def _collect(self, table: HistoryTable, rows: pl.LazyFrame) -> pl.DataFrame:
         with table.reaching():
             return rows.collect()
 
@@ -200,7 +200,7 @@ def _limited(rows: pl.DataFrame, what: str) -> pl.DataFrame:
     return rows
 
 
-def _windows(table: Table, span: Range, wanted: Selection) -> Iterator[Range]:
+def _windows(table: HistoryTable, span: Range, wanted: Selection) -> Iterator[Range]:
     """Cuts a range into parts whose rows fit in memory."""
     files: Sequence[File] = sorted(table.between(span.since_ms, span.until_ms), key=lambda f: f.last_ms)
     # Few of a file's rows are one device's or one zone's, and the others are not read.

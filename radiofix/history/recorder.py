@@ -18,7 +18,7 @@ from radiofix.errors import UnavailableError
 from radiofix.history.maintenance import Maintenance, settle_keep_days
 from radiofix.history.table import ConflictError
 from radiofix.history.tables import Tables
-from radiofix.history.writer import OUTCOMES, Position, Writer
+from radiofix.history.writer import OUTCOMES, Bookmark, HistoryWriter
 from radiofix.kafka.reader import open_reader
 from radiofix.kafka.records import Record
 from radiofix.kafka.topics import MOVES_CONFIG, ensure_topics
@@ -42,7 +42,7 @@ _STOP_S = 10
 
 
 @dataclass(frozen=True)
-class Job:
+class RecorderConfig:
     """See `radiofix record --help`."""
 
     history: str
@@ -53,7 +53,7 @@ class Job:
     metrics_port: int | None = None
 
 
-async def run_recorder(job: Job, stop: asyncio.Event) -> None:
+async def run_recorder(job: RecorderConfig, stop: asyncio.Event) -> None:
     """Runs until `stop` is set, and commits what it has read before it returns."""
     recorder = Recorder(job, stop)
     probes = web.Application()
@@ -67,7 +67,7 @@ async def run_recorder(job: Job, stop: asyncio.Event) -> None:
 
 
 class Recorder:
-    def __init__(self, job: Job, stop: asyncio.Event) -> None:
+    def __init__(self, job: RecorderConfig, stop: asyncio.Event) -> None:
         self._job, self._stop = job, stop
         self._topic = job.settings.moves
         self._tables = Tables(job.history)
@@ -137,17 +137,17 @@ class Recorder:
                     await asyncio.to_thread(writer.end_stale_stays)
                 return
 
-    def _load(self, partitions: list[int]) -> tuple[Writer, int]:
+    def _load(self, partitions: list[int]) -> tuple[HistoryWriter, int]:
         tables = self._tables
         for table in (tables.moves, tables.stays, tables.forgotten):
             table.create()
             table.vacuum()
-        writer = Writer(tables, self._topic, partitions)
+        writer = HistoryWriter(tables, self._topic, partitions)
         keep_days = settle_keep_days(tables, self._keep_days)
         self._keep_days = None  # a later change, by another recorder, holds
         return writer, keep_days
 
-    async def _gather(self, consumer: AIOKafkaConsumer, writer: Writer) -> list[Record]:
+    async def _gather(self, consumer: AIOKafkaConsumer, writer: HistoryWriter) -> list[Record]:
         records: list[Record] = []
         size, commit_s, gathered = 0, time.monotonic() + self._job.commit_seconds, set[TopicPartition]()
         while size < _BATCH_BYTES:
@@ -163,11 +163,11 @@ class Recorder:
                 await pause(min(_FETCH_EVERY_S, commit_s - time.monotonic()))
         return records
 
-    async def _continues(self, consumer: AIOKafkaConsumer, writer: Writer, first: Record) -> bool:
+    async def _continues(self, consumer: AIOKafkaConsumer, writer: HistoryWriter, first: Record) -> bool:
         """If the topic has been made anew, reads it from its start."""
-        position = writer.positions.get(first.partition, Position())
+        position = writer.positions.get(first.partition, Bookmark())
         if first.offset < position.offset and not position.includes(first):
-            writer.positions[first.partition] = Position()
+            writer.positions[first.partition] = Bookmark()
             consumer.seek(TopicPartition(first.topic, first.partition), 0)
             return False
         if 0 < position.offset < first.offset:

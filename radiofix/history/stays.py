@@ -15,7 +15,7 @@ _Metres = Annotated[float, Meta(ge=-1e9, le=1e9)]
 _Degrees = Annotated[float, Meta(ge=-360, le=360)]
 
 
-class Move(msgspec.Struct, gc=False):
+class StoredMove(msgspec.Struct, gc=False):
     """The engine's message, within the limits of the table's columns."""
 
     device: str
@@ -34,7 +34,7 @@ class Move(msgspec.Struct, gc=False):
     lost: bool = False
 
 
-def moves_frame(moves: list[Move]) -> pl.DataFrame:
+def moves_frame(moves: list[StoredMove]) -> pl.DataFrame:
     return pl.DataFrame(
         pl.Series(name, list(map(attrgetter(name), moves)), pl.Float64 if kind.is_decimal() else kind)
         for name, kind in MOVES.columns.items()
@@ -53,7 +53,7 @@ class _Presence:
     since: dict[str | None, int] = field(default_factory=dict)
 
 
-class Stays:
+class StayTracker:
     """Follows each device from move to move. The stays table holds all that is needed to go on."""
 
     def __init__(self, stored: pl.DataFrame) -> None:
@@ -67,7 +67,7 @@ class Stays:
                 self._presences[device] = _Presence(seen, False, ttl_ms, floor, kind)
             self._presences[device].since[zone] = since
 
-    def follow(self, move: Move) -> bool:
+    def follow(self, move: StoredMove) -> bool:
         """Takes a move in, unless it is no later than its device's last: workers repeat themselves."""
         device, time = move.device, move.time
         presence = self._presences.get(device)

@@ -21,7 +21,7 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 
 from radiofix.errors import RadiofixError, UnavailableError
-from radiofix.history.layouts import FORMAT, OPEN_HOUR, Layout
+from radiofix.history.layouts import FORMAT, OPEN_HOUR, TableSchema
 from radiofix.service.clock import now_ms
 
 _ROW_GROUP = 16_384
@@ -74,10 +74,10 @@ def history_root(path: str) -> str:
     return str(folder)
 
 
-class Table:
+class HistoryTable:
     """Any thread may refresh and read it. One at a time may write."""
 
-    def __init__(self, root: str, layout: Layout) -> None:
+    def __init__(self, root: str, layout: TableSchema) -> None:
         self.layout = layout
         self.uri = f"{root}/{layout.name}"
         self.files: Sequence[File] = ()  # as of `version`

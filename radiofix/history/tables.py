@@ -7,7 +7,7 @@ from contextlib import suppress
 import polars as pl
 
 from radiofix.history.layouts import FORGOTTEN, MOVES, STAYS
-from radiofix.history.table import ConflictError, File, Table, history_root
+from radiofix.history.table import ConflictError, File, HistoryTable, history_root
 from radiofix.signals.wire import CLOCK_SLACK_MS
 
 _RETRIES = 20  # of a commit that others compete for
@@ -16,9 +16,9 @@ _RETRIES = 20  # of a commit that others compete for
 class Tables:
     def __init__(self, path: str) -> None:
         self.root = history_root(path)
-        self.moves = Table(self.root, MOVES)
-        self.stays = Table(self.root, STAYS)
-        self.forgotten = Table(self.root, FORGOTTEN)
+        self.moves = HistoryTable(self.root, MOVES)
+        self.stays = HistoryTable(self.root, STAYS)
+        self.forgotten = HistoryTable(self.root, FORGOTTEN)
         self._forgetting = threading.RLock()
         self._listed: tuple[Sequence[File], Mapping[str, int]] = ((), {})
 
@@ -45,14 +45,16 @@ class Tables:
         known = self.forgotten_until()
         news = {device: at_ms for device, at_ms in forgotten.items() if at_ms > known.get(device, -1)}
         if news:
-            moves = Table(self.root, MOVES)  # refreshing the recorder's own would hide a conflict from it
+            moves = HistoryTable(
+                self.root, MOVES
+            )  # refreshing the recorder's own would hide a conflict from it
             moves.refresh()
             rows = [(device, _last_move_ms(moves, device, at_ms)) for device, at_ms in news.items()]
             self.forgotten.create()
             self.forgotten.commit(self.forgotten.write(pl.DataFrame(rows, FORGOTTEN.columns, orient="row")))
 
 
-def _last_move_ms(moves: Table, device: str, at_ms: int) -> int:
+def _last_move_ms(moves: HistoryTable, device: str, at_ms: int) -> int:
     """A device whose clock is a little fast has moves from after the moment when it was forgotten."""
     span = (at_ms, at_ms + CLOCK_SLACK_MS)
     ahead = moves.scan(moves.between(*span)).filter(pl.col("time").is_between(*span), device=device)
@@ -60,7 +62,7 @@ def _last_move_ms(moves: Table, device: str, at_ms: int) -> int:
         return ahead.select(pl.max("time")).collect().item() or at_ms
 
 
-def is_forgotten(table: Table, forgotten: Mapping[str, int]) -> pl.Expr:
+def is_forgotten(table: HistoryTable, forgotten: Mapping[str, int]) -> pl.Expr:
     """Of a row of this table."""
     if not forgotten:
         return pl.lit(False)

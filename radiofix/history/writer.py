@@ -13,8 +13,8 @@ import msgspec
 import polars as pl
 
 from radiofix.history.layouts import DAY_MS, HOUR_MS, OPEN_HOUR
-from radiofix.history.stays import Move, Stays, moves_frame
-from radiofix.history.table import Table
+from radiofix.history.stays import StayTracker, StoredMove, moves_frame
+from radiofix.history.table import HistoryTable
 from radiofix.history.tables import Tables
 from radiofix.kafka.records import Record
 from radiofix.service.clock import now_ms
@@ -22,10 +22,10 @@ from radiofix.service.clock import now_ms
 OUTCOMES = ("recorded", "repeated", "forgotten", "unreadable")  # of a move
 _REPEATS_MS = 6 * HOUR_MS  # a lost device's last move is remembered this long, to know its repeats
 
-_decode = msgspec.json.Decoder(Move).decode_lines
+_decode = msgspec.json.Decoder(StoredMove).decode_lines
 
 
-class Position(NamedTuple):
+class Bookmark(NamedTuple):
     """How far a table has got in a partition."""
 
     offset: int = 0  # of the next record
@@ -35,7 +35,7 @@ class Position(NamedTuple):
         return record.offset < self.offset and record.timestamp <= self.newest_ms
 
 
-class Writer:
+class HistoryWriter:
     """After any error it no longer matches the tables: make a new one."""
 
     def __init__(self, tables: Tables, topic: str, partitions: Iterable[int]) -> None:
@@ -45,14 +45,14 @@ class Writer:
         tables.moves.create()
         self.positions = {partition: self._position(tables.stays, partition) for partition in partitions}
         self._in_moves = {partition: self._position(tables.moves, partition) for partition in self.positions}
-        self._stays = Stays(_recent_stays(tables.stays))
+        self._stays = StayTracker(_recent_stays(tables.stays))
 
     def write(self, records: Sequence[Record]) -> Counter[str]:
         """Takes each partition's records in order. Returns how many moves had each of OUTCOMES."""
         forgotten = self._tables.forgotten_until()
         dropped = self._stays.forget(forgotten)
-        counts, fresh = Counter[str](), list[Move]()
-        reached, past_moves = dict[int, Position](), set[int]()
+        counts, fresh = Counter[str](), list[StoredMove]()
+        reached, past_moves = dict[int, Bookmark](), set[int]()
         for record in records:
             if self.positions[record.partition].includes(record):
                 continue
@@ -61,7 +61,7 @@ class Writer:
                 fresh += moves
                 past_moves.add(record.partition)
             newest_ms = max(self.positions[record.partition].newest_ms, record.timestamp)
-            reached[record.partition] = self.positions[record.partition] = Position(
+            reached[record.partition] = self.positions[record.partition] = Bookmark(
                 record.offset + 1, newest_ms
             )
         if fresh:
@@ -77,7 +77,7 @@ class Writer:
         if self._stays.end_stale(now_ms() - DAY_MS):
             self._commit_stays({})
 
-    def _follow(self, record: Record, forgotten: Mapping[str, int], counts: Counter[str]) -> list[Move]:
+    def _follow(self, record: Record, forgotten: Mapping[str, int], counts: Counter[str]) -> list[StoredMove]:
         moves = []
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             moves = _decode(record.value or b"")
@@ -94,15 +94,15 @@ class Writer:
                 counts["repeated"] += 1
         return kept
 
-    def _commit_stays(self, reached: Mapping[int, Position]) -> None:
+    def _commit_stays(self, reached: Mapping[int, Bookmark]) -> None:
         table = self._tables.stays
         were_open = [file for file in table.files if file.hour == OPEN_HOUR]
         table.commit(table.write(self._stays.take_rows()), were_open, self._numbers(reached))
 
-    def _position(self, table: Table, partition: int) -> Position:
-        return Position(*(table.number(name) or 0 for name in self._names(partition)))
+    def _position(self, table: HistoryTable, partition: int) -> Bookmark:
+        return Bookmark(*(table.number(name) or 0 for name in self._names(partition)))
 
-    def _numbers(self, positions: Mapping[int, Position]) -> dict[str, int]:
+    def _numbers(self, positions: Mapping[int, Bookmark]) -> dict[str, int]:
         return {
             name: number
             for partition, position in positions.items()
@@ -110,10 +110,10 @@ class Writer:
         }
 
     def _names(self, partition: int) -> list[str]:
-        return [f"radiofix/{self._topic}/{partition}/{field}" for field in Position._fields]
+        return [f"radiofix/{self._topic}/{partition}/{field}" for field in Bookmark._fields]
 
 
-def _recent_stays(table: Table) -> pl.DataFrame:
+def _recent_stays(table: HistoryTable) -> pl.DataFrame:
     newest_ms = max((file.last_ms for file in table.files if file.hour != OPEN_HOUR), default=0)
     recent = table.scan(table.between(newest_ms - _REPEATS_MS, OPEN_HOUR))
     with table.reaching():

@@ -80,7 +80,7 @@ class Registered(Struct, frozen=True):
     columns: Annotated[dict[str, str], _is("The register's other columns.")] = {}
 
 
-class Register(Struct, frozen=True):
+class RegisteredDevices(Struct, frozen=True):
     total: Annotated[int, _is("How many devices match, whatever the limit.")]
     devices: list[Registered]
 

@@ -14,7 +14,7 @@ from radiofix.web.answers import (
     Forgotten,
     Occupancy,
     Problem,
-    Register,
+    RegisteredDevices,
     RegisterQuery,
     TypeQuery,
 )
@@ -57,7 +57,17 @@ _PAST_ANSWERS = (Recorded, Trail, Stays, Dwells, Heat)
 
 
 def description() -> dict[str, Any]:
-    answers = (Fix, Fixes, Change, Occupancy, Register, Forgotten, list[Ailing], Problem, *_PAST_ANSWERS)
+    answers = (
+        Fix,
+        Fixes,
+        Change,
+        Occupancy,
+        RegisteredDevices,
+        Forgotten,
+        list[Ailing],
+        Problem,
+        *_PAST_ANSWERS,
+    )
     references, schemas = msgspec.json.schema_components(answers, ref_template="#/components/schemas/{name}")
     schema = dict(zip(answers, references, strict=True))
 
@@ -107,7 +117,7 @@ def description() -> dict[str, Any]:
                 "get": operation("occupancy", counts, Occupancy, _parameters(TypeQuery), "400")
             },
             "/v1/register": {
-                "get": operation("register", register, Register, _parameters(RegisterQuery), "400")
+                "get": operation("register", register, RegisteredDevices, _parameters(RegisterQuery), "400")
             },
             "/v1/feed": {"get": operation("feed", feed, Change, _parameters(FeedQuery), "400", "409")},
             "/v1/history": {"get": operation("history", "The span that is recorded.", Recorded, [], "404")},

@@ -8,7 +8,7 @@ import polars as pl
 from radiofix.history.layouts import HOUR_MS, MOVES, STAYS
 from radiofix.history.table import history_root
 from radiofix.history.tables import Tables
-from radiofix.history.writer import Writer
+from radiofix.history.writer import HistoryWriter
 from radiofix.kafka.records import Record
 from radiofix.service.clock import now_ms
 
@@ -56,7 +56,7 @@ def as_records(moves, first_offset=0):
 
 def write(path, moves, commits=1):
     """Goes on where the tables end, as a recorder that has just started would. Returns the last counts."""
-    writer = Writer(Tables(str(path)), "moves", [0])
+    writer = HistoryWriter(Tables(str(path)), "moves", [0])
     records, size = as_records(moves, writer.positions[0].offset), -(-len(moves) // commits) or 1
     return [writer.write(records[first : first + size]) for first in range(0, len(moves) or 1, size)][-1]
 

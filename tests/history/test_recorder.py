@@ -19,7 +19,7 @@ from radiofix.engine.engine import Engine
 from radiofix.history.layouts import HOUR_MS
 from radiofix.history.queries import History, Selection
 from radiofix.history.ranges import Range
-from radiofix.history.recorder import Job, run_recorder
+from radiofix.history.recorder import RecorderConfig, run_recorder
 from radiofix.history.tables import Tables
 from radiofix.kafka.producer import open_producer, send_all
 from radiofix.kafka.topics import ensure_topics
@@ -59,7 +59,9 @@ async def recording(path, settings):
                         return
 
     async with supervised() as start:
-        running = start(run_recorder(Job(str(path), settings, commit_seconds=0.2, metrics_port=port), stop))
+        running = start(
+            run_recorder(RecorderConfig(str(path), settings, commit_seconds=0.2, metrics_port=port), stop)
+        )
         yield shows
         stop.set()
         await running

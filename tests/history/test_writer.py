@@ -10,7 +10,7 @@ from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.history.layouts import FORMAT, MOVES, STAYS
 from radiofix.history.table import ConflictError
 from radiofix.history.tables import Tables
-from radiofix.history.writer import Writer
+from radiofix.history.writer import HistoryWriter
 from tests.history.support import MINUTE, T0, as_records, contents, move, wandering, write
 
 MOVED = wandering()
@@ -55,7 +55,7 @@ def test_restarts_and_repeats_change_nothing(tmp_path, undisturbed):
 
 
 def test_a_failure_between_the_two_commits_changes_nothing(tmp_path, undisturbed):
-    records, writer = as_records(MOVED), Writer(Tables(str(tmp_path)), "moves", [0])
+    records, writer = as_records(MOVED), HistoryWriter(Tables(str(tmp_path)), "moves", [0])
     writer.write(records[:100])
     blocked = tmp_path / "stays" / f"hour={T0 + 120 * MINUTE}"
     blocked.touch()  # where a folder must go
@@ -64,16 +64,16 @@ def test_a_failure_between_the_two_commits_changes_nothing(tmp_path, undisturbed
     assert len(contents(tmp_path)[0]) == 400
 
     blocked.unlink()
-    writer = Writer(Tables(str(tmp_path)), "moves", [0])
+    writer = HistoryWriter(Tables(str(tmp_path)), "moves", [0])
     assert writer.positions[0].offset == 100
     writer.write(records[99:200])
-    Writer(Tables(str(tmp_path)), "moves", [0]).write(records[199:])
+    HistoryWriter(Tables(str(tmp_path)), "moves", [0]).write(records[199:])
     assert contents(tmp_path) == undisturbed
 
 
 def test_of_two_writers_one_is_refused(tmp_path, undisturbed):
     records = as_records(MOVED)
-    first, second = (Writer(Tables(str(tmp_path)), "moves", [0]) for _ in range(2))
+    first, second = (HistoryWriter(Tables(str(tmp_path)), "moves", [0]) for _ in range(2))
     first.write(records[:200])
     with pytest.raises(ConflictError):
         second.write(records[:300])
@@ -90,7 +90,7 @@ def test_what_is_no_move_is_counted_and_spoils_no_other(tmp_path):
 
 def test_a_stay_that_nobody_ends_is_ended_a_day_later(tmp_path):
     write(tmp_path, [move("a", -2000, "hall"), move("a", -1998, "hall"), move("b", 0)])
-    Writer(Tables(str(tmp_path)), "moves", [0]).end_stale_stays()
+    HistoryWriter(Tables(str(tmp_path)), "moves", [0]).end_stale_stays()
     assert stays_in(tmp_path) == {
         ("1", "hall", -2000, -1998),
         ("1", None, -2000, -1998),

@@ -18,8 +18,8 @@ from radiofix.site.site import Site, read_site
 from radiofix.tables import read_survey
 from radiofix.web.survey.coverage import coverage, spot_on
 from radiofix.web.survey.journal import open_journal
+from radiofix.web.survey.labeller import Labeller
 from radiofix.web.survey.listener import decode_with_own_times
-from radiofix.web.survey.recorder import Recorder
 from radiofix.web.survey.takes import Spot
 
 NOW = 1_767_225_600_000
@@ -40,16 +40,16 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def recorder(path):
+def labeller(path):
     with open_journal(path) as journal:
-        yield Recorder(journal)
+        yield Labeller(journal)
 
 
 def at(second):
     return NOW + round(1000 * second)
 
 
-def hear(recorder, *seconds, arriving=None, device="me", clock_s=0, **fields):
+def hear(labeller, *seconds, arriving=None, device="me", clock_s=0, **fields):
     """Scans taken at these seconds. They arrive at once, or together at `arriving`. No clock: no `time`."""
     for batch in [seconds] if arriving else [[second] for second in seconds]:
         scans = [
@@ -59,7 +59,7 @@ def hear(recorder, *seconds, arriving=None, device="me", clock_s=0, **fields):
             for second in map(float, batch)
         ]
         messages = [json.dumps(scan).encode() for scan in scans]
-        recorder.hear(decode_with_own_times(ScanDecoder(), messages), at(arriving or batch[0]))
+        labeller.hear(decode_with_own_times(ScanDecoder(), messages), at(arriving or batch[0]))
 
 
 def saved(path):
@@ -75,13 +75,13 @@ def seconds_at(path, spot):
     return sorted(row["heading"] for row in saved(path) if (row["x"], row["y"]) == spot.xy)
 
 
-def test_a_stand_takes_only_its_own_devices_scans_of_its_own_time(recorder, path):
-    hear(recorder, 0)
-    recorder.stand("me", Spot("east/3", 2, 3), 5, at(1))
-    hear(recorder, 2, device="passer-by")
-    hear(recorder, 2.5, rssi={})
-    hear(recorder, 0.5, 3, 4, 6.5, arriving=7)  # a phone that uploads in bursts
-    hear(recorder, 3, 4, 8, arriving=8)  # and sends some twice
+def test_a_stand_takes_only_its_own_devices_scans_of_its_own_time(labeller, path):
+    hear(labeller, 0)
+    labeller.stand("me", Spot("east/3", 2, 3), 5, at(1))
+    hear(labeller, 2, device="passer-by")
+    hear(labeller, 2.5, rssi={})
+    hear(labeller, 0.5, 3, 4, 6.5, arriving=7)  # a phone that uploads in bursts
+    hear(labeller, 3, 4, 8, arriving=8)  # and sends some twice
     survey = read_survey(path)
     assert survey.scans.time_ms.tolist() == [at(3), at(4)]
     assert (survey.xy.tolist(), survey.floors) == ([[2, 3], [2, 3]], ("east/3",))
@@ -89,15 +89,15 @@ def test_a_stand_takes_only_its_own_devices_scans_of_its_own_time(recorder, path
 
 
 @pytest.mark.parametrize("clock_s", [0, -3600, 4, 3600])
-def test_a_walk_is_spread_along_its_legs_whatever_the_devices_clock(recorder, path, clock_s):
-    recorder.walk("me", HERE, at(0))
-    hear(recorder, 1, 5, clock_s=clock_s)
-    recorder.walk("me", THERE, at(10))
-    hear(recorder, 9, 11, arriving=11, clock_s=clock_s)
-    recorder.walk("me", BEYOND, at(14))
-    hear(recorder, 15, clock_s=clock_s)
-    recorder.stop("me", at(16))  # the last leg arrived nowhere
-    hear(recorder, 17, clock_s=clock_s)
+def test_a_walk_is_spread_along_its_legs_whatever_the_devices_clock(labeller, path, clock_s):
+    labeller.walk("me", HERE, at(0))
+    hear(labeller, 1, 5, clock_s=clock_s)
+    labeller.walk("me", THERE, at(10))
+    hear(labeller, 9, 11, arriving=11, clock_s=clock_s)
+    labeller.walk("me", BEYOND, at(14))
+    hear(labeller, 15, clock_s=clock_s)
+    labeller.stop("me", at(16))  # the last leg arrived nowhere
+    hear(labeller, 17, clock_s=clock_s)
     assert places(path) == [(1, 0), (5, 0), (9, 0), (10, 1)]
     assert read_survey(path).xy.tolist() == [[1, 0], [5, 0], [9, 0], [10, 1]]
 
@@ -108,11 +108,11 @@ def test_a_leg_follows_the_odometer_which_stays_in_the_file(path, tmp_path, y, n
     site = read_site(tmp_path / "site.toml")
     route = [(0, 0), (0, 0), (0, 0), (2, 0), (4, 1), (6, 1), (8, 0), (10, 0)]  # a wait, and a way round a bed
     with open_journal(path) as journal:
-        recorder = Recorder(journal, lambda: site)
-        recorder.walk("me", HERE, at(0))
+        labeller = Labeller(journal, lambda: site)
+        labeller.walk("me", HERE, at(0))
         for second, (across, along) in enumerate(route):
-            hear(recorder, second, odometer=[50 + across, 70 + north * along], moving=across > 0)
-        recorder.walk("me", THERE, at(7))
+            hear(labeller, second, odometer=[50 + across, 70 + north * along], moving=across > 0)
+        labeller.walk("me", THERE, at(7))
     assert places(path) == route[:-1]
     scans = read_survey(path).scans
     assert scans.odometer_m[4].tolist() == [54, 70 + north]
@@ -132,110 +132,110 @@ def test_a_backlog_is_saved_where_it_was_taken(
     """The phone cannot upload while its owner ends one stand, moves on, and starts another."""
     path, back = tmp_path_factory.mktemp("backlog") / "survey.jsonl", 10 + outage_s
     with open_journal(path) as journal:
-        recorder = Recorder(journal)
-        hear(recorder, *range(10 * heard_before), clock_s=clock_s)
-        recorder.stand("me", HERE, 3, at(9.5))
-        recorder.stand("me", THERE, 6, at(back - 2.5))
+        labeller = Labeller(journal)
+        hear(labeller, *range(10 * heard_before), clock_s=clock_s)
+        labeller.stand("me", HERE, 3, at(9.5))
+        labeller.stand("me", THERE, 6, at(back - 2.5))
         backlog = list(range(10, back))[::order]
         for first in range(0, outage_s, batch):
             arriving = back - 0.9 + 0.8 * first / outage_s
-            hear(recorder, *backlog[first : first + batch], arriving=arriving, clock_s=clock_s)
-        hear(recorder, *range(back, back + 8), clock_s=clock_s)
+            hear(labeller, *backlog[first : first + batch], arriving=arriving, clock_s=clock_s)
+        hear(labeller, *range(back, back + 8), clock_s=clock_s)
     assert seconds_at(path, HERE) == [10, 11, 12]
     assert seconds_at(path, THERE) == list(range(back - 2, back + 4))
 
 
-def test_a_backlog_with_no_times_is_saved_nowhere(recorder, path):
-    hear(recorder, *range(10), clock_s=None)
-    recorder.stand("me", THERE, 10, at(44))
+def test_a_backlog_with_no_times_is_saved_nowhere(labeller, path):
+    hear(labeller, *range(10), clock_s=None)
+    labeller.stand("me", THERE, 10, at(44))
     for second in range(10, 46):
-        hear(recorder, second, arriving=46 + second / 100, clock_s=None)
-    hear(recorder, 48, 49, clock_s=None)
+        hear(labeller, second, arriving=46 + second / 100, clock_s=None)
+    hear(labeller, 48, 49, clock_s=None)
     assert seconds_at(path, THERE) == [48, 49]
-    recorder.stand("me", HERE, 10, at(60))
-    hear(recorder, 61, clock_s=None)  # alone after a silence, so no backlog
-    hear(recorder, arriving=63)
+    labeller.stand("me", HERE, 10, at(60))
+    hear(labeller, 61, clock_s=None)  # alone after a silence, so no backlog
+    hear(labeller, arriving=63)
     assert seconds_at(path, HERE) == [61]
 
 
 @pytest.mark.parametrize("step_s", [-3600, -15, 15, 3600])
-def test_a_clock_that_is_set_in_mid_survey(recorder, path, step_s):
-    recorder.stand("me", HERE, 10, at(0))
-    hear(recorder, *range(20))
-    recorder.stand("me", THERE, 10, at(20))
-    hear(recorder, *range(20, 35), clock_s=step_s)
+def test_a_clock_that_is_set_in_mid_survey(labeller, path, step_s):
+    labeller.stand("me", HERE, 10, at(0))
+    hear(labeller, *range(20))
+    labeller.stand("me", THERE, 10, at(20))
+    hear(labeller, *range(20, 35), clock_s=step_s)
     assert (seconds_at(path, HERE), seconds_at(path, THERE)) == (list(range(10)), list(range(20, 30)))
 
 
-def test_a_press_that_arrives_late_counts_from_when_it_was_made(recorder, path):
-    recorder.stand("me", HERE, 20, at(0))
-    hear(recorder, *range(9))
-    recorder.stop("me", at(2.5))
+def test_a_press_that_arrives_late_counts_from_when_it_was_made(labeller, path):
+    labeller.stand("me", HERE, 20, at(0))
+    hear(labeller, *range(9))
+    labeller.stop("me", at(2.5))
     assert seconds_at(path, HERE) == [0, 1, 2]
-    recorder.walk("me", THERE, at(10))
-    recorder.walk("me", BEYOND, at(14))
-    recorder.stop("me", at(2.5))  # first tries, which were stuck on the way
-    recorder.walk("me", THERE, at(10))
-    hear(recorder, 12, 15, arriving=15)
-    recorder.walk("me", Spot("1", 0, 4), at(16))
+    labeller.walk("me", THERE, at(10))
+    labeller.walk("me", BEYOND, at(14))
+    labeller.stop("me", at(2.5))  # first tries, which were stuck on the way
+    labeller.walk("me", THERE, at(10))
+    hear(labeller, 12, 15, arriving=15)
+    labeller.walk("me", Spot("1", 0, 4), at(16))
     assert places(path)[3:] == [(10, 2), (5, 4)]
 
 
-def test_no_take_starts_during_a_stand_and_no_leg_joins_two_floors(recorder, path):
-    recorder.stand("me", HERE, 5, at(0))
-    for start in (lambda: recorder.stand("me", THERE, 5, at(1)), lambda: recorder.walk("me", THERE, at(1))):
+def test_no_take_starts_during_a_stand_and_no_leg_joins_two_floors(labeller, path):
+    labeller.stand("me", HERE, 5, at(0))
+    for start in (lambda: labeller.stand("me", THERE, 5, at(1)), lambda: labeller.walk("me", THERE, at(1))):
         with pytest.raises(RadiofixError, match="Stop that first"):
             start()
-    recorder.walk("me", HERE, at(6))
-    hear(recorder, 7)
+    labeller.walk("me", HERE, at(6))
+    hear(labeller, 7)
     with pytest.raises(RadiofixError, match="Stop that first"):
-        recorder.walk("me", Spot("2", 5, 5), at(8))
+        labeller.walk("me", Spot("2", 5, 5), at(8))
     assert places(path) == []
 
 
-def test_undoing_an_empty_stand_leaves_the_point_before_it(recorder, path):
-    recorder.stand("me", HERE, 5, at(0))
-    hear(recorder, 1, 2)
-    recorder.stand("me", THERE, 5, at(10))
-    assert recorder.undo("me", at(20)) == "Nothing was saved there."
-    hear(recorder, 11, 21, arriving=21)
+def test_undoing_an_empty_stand_leaves_the_point_before_it(labeller, path):
+    labeller.stand("me", HERE, 5, at(0))
+    hear(labeller, 1, 2)
+    labeller.stand("me", THERE, 5, at(10))
+    assert labeller.undo("me", at(20)) == "Nothing was saved there."
+    hear(labeller, 11, 21, arriving=21)
     assert places(path) == [(0, 0), (0, 0)]
-    assert (recorder.undo("me", at(22)), places(path)) == ("Removed 2 scans.", [])
-    assert (recorder.redo("me", at(23)), places(path)) == ("Put back 2 scans.", [(0, 0), (0, 0)])
+    assert (labeller.undo("me", at(22)), places(path)) == ("Removed 2 scans.", [])
+    assert (labeller.redo("me", at(23)), places(path)) == ("Put back 2 scans.", [(0, 0), (0, 0)])
 
 
-def test_undoing_a_wrong_corner_walks_on_from_the_last_good_one(recorder, path):
-    recorder.walk("me", HERE, at(0))
-    hear(recorder, 5)
-    recorder.walk("me", THERE, at(10))
-    hear(recorder, 11)
-    recorder.walk("me", Spot("1", 30, 18), at(11.5))
-    hear(recorder, 12)
-    assert "The walk goes on" in recorder.undo("me", at(12.5))
+def test_undoing_a_wrong_corner_walks_on_from_the_last_good_one(labeller, path):
+    labeller.walk("me", HERE, at(0))
+    hear(labeller, 5)
+    labeller.walk("me", THERE, at(10))
+    hear(labeller, 11)
+    labeller.walk("me", Spot("1", 30, 18), at(11.5))
+    hear(labeller, 12)
+    assert "The walk goes on" in labeller.undo("me", at(12.5))
     assert places(path) == [(5, 0)]
-    hear(recorder, 13)
-    recorder.walk("me", BEYOND, at(14))
-    recorder.stop("me", at(15))
+    hear(labeller, 13)
+    labeller.walk("me", BEYOND, at(14))
+    labeller.stop("me", at(15))
     assert places(path) == [(5, 0), (10, 1), (10, 2), (10, 3)]
-    assert recorder.undo("me", at(16)) == "Removed 3 scans."  # the walk is over, and stays so
-    assert recorder.recording("me", at(17)) is None
+    assert labeller.undo("me", at(16)) == "Removed 3 scans."  # the walk is over, and stays so
+    assert labeller.recording("me", at(17)) is None
 
 
 def test_undo_goes_back_a_take_at_a_time_and_across_runs(path):
     with open_journal(path) as journal:
-        recorder = Recorder(journal)
+        labeller = Labeller(journal)
         for second, spot in ((0, HERE), (10, THERE), (20, BEYOND)):
-            recorder.stand("me", spot, 5, at(second))
-            hear(recorder, second + 1, second + 2)
-        assert recorder.undo("me", at(23)) == "Removed 2 scans."
-        hear(recorder, 24)
-        assert recorder.redo("me", at(24.5)) == "Put back 2 scans."  # and not the one from in between
-        recorder.undo("me", at(25))
+            labeller.stand("me", spot, 5, at(second))
+            hear(labeller, second + 1, second + 2)
+        assert labeller.undo("me", at(23)) == "Removed 2 scans."
+        hear(labeller, 24)
+        assert labeller.redo("me", at(24.5)) == "Put back 2 scans."  # and not the one from in between
+        labeller.undo("me", at(25))
         with pytest.raises(RadiofixError, match="Another `radiofix survey`"), open_journal(path):
             pass
     assert places(path) == [(0, 0), (0, 0), (10, 0), (10, 0)]
     with open_journal(path) as journal:
-        said = [Recorder(journal).undo(device, at(40)) for device in ("you", "me", "me", "me")]
+        said = [Labeller(journal).undo(device, at(40)) for device in ("you", "me", "me", "me")]
     assert said == ["Nothing to undo.", "Removed 2 scans.", "Removed 2 scans.", "Nothing to undo."]
     assert path.read_bytes() == b""
 
@@ -243,39 +243,39 @@ def test_undo_goes_back_a_take_at_a_time_and_across_runs(path):
 @pytest.mark.parametrize("run", ["the same", "a later"])
 def test_any_point_or_corner_is_moved_or_deleted(path, run):
     with open_journal(path) as journal:
-        recorder = Recorder(journal)
-        recorder.stand("me", Spot("1", 7, 7), 1, at(0))
+        labeller = Labeller(journal)
+        labeller.stand("me", Spot("1", 7, 7), 1, at(0))
         for second, corner in ((10, HERE), (20, THERE), (24, BEYOND)):
-            recorder.walk("me", corner, at(second))
-        recorder.stop("me", at(25))
-        hear(recorder, 0.5, 15, 22, 26)
+            labeller.walk("me", corner, at(second))
+        labeller.stop("me", at(25))
+        hear(labeller, 0.5, 15, 22, 26)
         before = path.read_bytes()
         if run == "a later":
-            recorder = Recorder(journal)
-        assert recorder.move("me", 1, 0, Spot("2", 8, 9), at(30)) == "Moved 1 scan."
-        assert recorder.move("me", 2, 1, Spot("1", 0, 4), at(31)) == "Moved 2 scans."
+            labeller = Labeller(journal)
+        assert labeller.move("me", 1, 0, Spot("2", 8, 9), at(30)) == "Moved 1 scan."
+        assert labeller.move("me", 2, 1, Spot("1", 0, 4), at(31)) == "Moved 2 scans."
         assert places(path) == [(8, 9), (0, 2), (5, 4)]
         assert [row["floor"] for row in saved(path)] == ["2", "1", "1"]
         with pytest.raises(RadiofixError, match="stays on its floor"):
-            recorder.move("me", 2, 0, Spot("2", 1, 1), at(32))
-        recorder.delete("me", 2, at(33))
+            labeller.move("me", 2, 0, Spot("2", 1, 1), at(32))
+        labeller.delete("me", 2, at(33))
         assert places(path) == [(8, 9), (5, 4)]
         with pytest.raises(RadiofixError, match="no longer in the file"):
-            recorder.delete("me", 2, at(34))
+            labeller.delete("me", 2, at(34))
         for second in (35, 36, 37):
-            recorder.undo("me", at(second))
+            labeller.undo("me", at(second))
         assert sorted(path.read_bytes().splitlines()) == sorted(before.splitlines())
 
 
-def test_two_people_record_and_undo_their_own(recorder, path):
-    recorder.stand("me", HERE, 9, at(0))
-    recorder.stand("you", THERE, 9, at(0))
+def test_two_people_record_and_undo_their_own(labeller, path):
+    labeller.stand("me", HERE, 9, at(0))
+    labeller.stand("you", THERE, 9, at(0))
     for second in (1, 2):
-        hear(recorder, second)
-        hear(recorder, second + 0.5, device="you")
+        hear(labeller, second)
+        hear(labeller, second + 0.5, device="you")
     assert (seconds_at(path, HERE), seconds_at(path, THERE)) == ([1, 2], [1.5, 2.5])
-    recorder.undo("me", at(3))
-    hear(recorder, 4, device="you")
+    labeller.undo("me", at(3))
+    hear(labeller, 4, device="you")
     assert (seconds_at(path, HERE), seconds_at(path, THERE)) == ([], [1.5, 2.5, 4])
 
 
@@ -285,58 +285,58 @@ def test_files_of_the_first_version_open_whole_even_when_joined(path):
     with open_journal(path) as journal:
         assert [len(take.lines) for take in journal.takes.values()] == [2, 3, 2, 3]
         assert path.read_bytes() == OLD_FILE + later
-        recorder = Recorder(journal)
-        recorder.move("me", 3, 1, Spot("1", 1, 4), at(0))
-        recorder.stand("me", THERE, 5, at(1))
-        hear(recorder, 2)
+        labeller = Labeller(journal)
+        labeller.move("me", 3, 1, Spot("1", 1, 4), at(0))
+        labeller.stand("me", THERE, 5, at(1))
+        hear(labeller, 2)
     assert places(path)[:5] == [(2, 3), (2, 3), (1, 0), (1, 2), (1, 4)]
     assert later in path.read_bytes()
     assert (saved(path)[-1]["take"], len(read_survey(path))) == (4, 11)
 
 
 @pytest.mark.parametrize("editor", ["renames over it", "writes in place", "breaks a line"])
-def test_an_editor_may_change_the_file_meanwhile(recorder, path, editor):
+def test_an_editor_may_change_the_file_meanwhile(labeller, path, editor):
     for second, spot in ((0, HERE), (10, THERE)):
-        recorder.stand("me", spot, 5, at(second))
-        hear(recorder, second + 1)
+        labeller.stand("me", spot, 5, at(second))
+        hear(labeller, second + 1)
     kept = path.read_text().splitlines()[1].replace('"floor"', '"note": "door", "floor"')
     if editor == "renames over it":
         path.with_name("new").write_text(kept)
         path.with_name("new").replace(path)
     else:
         path.write_text(f"oops\n{kept}" if editor == "breaks a line" else kept)
-    recorder.stand("me", BEYOND, 5, at(20))
-    hear(recorder, 21)
-    assert recorder.journal.scans == 2
+    labeller.stand("me", BEYOND, 5, at(20))
+    hear(labeller, 21)
+    assert labeller.journal.scans == 2
     if editor == "breaks a line":
-        assert "Line 1 of" in recorder.journal.mistake
+        assert "Line 1 of" in labeller.journal.mistake
         path.write_text(path.read_text().removeprefix("oops\n"))
-    hear(recorder, 22)
-    assert (places(path), recorder.journal.mistake) == ([(10, 0), (10, 4), (10, 4)], "")
+    hear(labeller, 22)
+    assert (places(path), labeller.journal.mistake) == ([(10, 0), (10, 4), (10, 4)], "")
     assert saved(path)[0]["note"] == "door"
     with pytest.raises(RadiofixError, match="Another `radiofix survey`"), open_journal(path):
         pass
 
 
-def test_a_full_disk_is_said_and_loses_nothing(recorder, path):
-    recorder.stand("me", HERE, 9, at(0))
-    hear(recorder, 1)
+def test_a_full_disk_is_said_and_loses_nothing(labeller, path):
+    labeller.stand("me", HERE, 9, at(0))
+    hear(labeller, 1)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 20, limits[1]))
     try:
-        hear(recorder, 2, 3)
+        hear(labeller, 2, 3)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert ("cannot be written" in recorder.trouble, seconds_at(path, HERE)) == (True, [1])
-    hear(recorder, arriving=20)
-    assert (recorder.trouble, seconds_at(path, HERE)) == ("", [1, 2, 3])
+    assert ("cannot be written" in labeller.trouble, seconds_at(path, HERE)) == (True, [1])
+    hear(labeller, arriving=20)
+    assert (labeller.trouble, seconds_at(path, HERE)) == ("", [1, 2, 3])
 
 
 def test_a_file_cut_anywhere_keeps_its_whole_lines(path):
     with open_journal(path) as journal:
-        recorder = Recorder(journal)
-        recorder.stand("é", HERE, 5, at(0))
-        hear(recorder, 1, 2, device="é")
+        labeller = Labeller(journal)
+        labeller.stand("é", HERE, 5, at(0))
+        hear(labeller, 1, 2, device="é")
     whole = path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size])
@@ -355,24 +355,24 @@ def test_another_file_is_left_alone(path, content):
     assert path.read_bytes() == content
 
 
-def test_coverage_shows_what_is_thin(recorder, site_file):
+def test_coverage_shows_what_is_thin(labeller, site_file):
     for start, (x, y) in enumerate([(2.5, 2.5), (7.5, 2.5), (2.5, 7.5), (7.5, 7.5)]):
-        recorder.stand("me", Spot("1", x, y), 9, at(10 * start))
-        hear(recorder, *np.arange(5) + 10 * start)
-    recorder.stand("me", Spot("1", 20, 15), 9, at(50))
-    hear(recorder, *np.arange(50, 51, 0.1))  # ten packets in one second are one sample
-    covered = coverage(recorder.journal, read_site(site_file), "1")
+        labeller.stand("me", Spot("1", x, y), 9, at(10 * start))
+        hear(labeller, *np.arange(5) + 10 * start)
+    labeller.stand("me", Spot("1", 20, 15), 9, at(50))
+    hear(labeller, *np.arange(50, 51, 0.1))  # ten packets in one second are one sample
+    covered = coverage(labeller.journal, read_site(site_file), "1")
     levels = dict(zip(map(tuple, covered.xy.tolist()), covered.level.tolist(), strict=True))
     assert [levels[cell] for cell in ((5.5, 5.5), (20.5, 15.5), (30.5, 5.5))] == [2, 1, 0]
     assert (covered.zones["ward"], covered.gap) == (1, (39.5, 0.5))
     assert covered.zones["<b>store</b>"] < 0.05
-    assert coverage(recorder.journal, read_site(site_file), "2").good_share == 0
-    assert len(coverage(recorder.journal, Site(), "2").xy) == 0
+    assert coverage(labeller.journal, read_site(site_file), "2").good_share == 0
+    assert len(coverage(labeller.journal, Site(), "2").xy) == 0
 
 
-def test_coverage_is_of_the_walkable_ground_or_else_the_plan(recorder, tmp_path):
-    recorder.stand("me", Spot("1", 10, 10), 9, at(0))
-    hear(recorder, *range(5))
+def test_coverage_is_of_the_walkable_ground_or_else_the_plan(labeller, tmp_path):
+    labeller.stand("me", Spot("1", 10, 10), 9, at(0))
+    hear(labeller, *range(5))
     Image.new("RGB", (300, 200)).save(tmp_path / "plan.png")
 
     def site(more=""):
@@ -382,7 +382,7 @@ def test_coverage_is_of_the_walkable_ground_or_else_the_plan(recorder, tmp_path)
         return read_site(tmp_path / "site.toml")
 
     corridor = site("walkable = [[0, 9], [30, 9], [30, 11], [0, 11]]")
-    shares = [coverage(recorder.journal, each, "1").good_share for each in (site(), corridor, Site())]
+    shares = [coverage(labeller.journal, each, "1").good_share for each in (site(), corridor, Site())]
     assert shares == [pytest.approx(np.pi * 16 / 600, abs=0.005), pytest.approx(8 / 30), None]
     assert spot_on(corridor, None, 30, 20) == Spot("1", 30, 20)
     with pytest.raises(RadiofixError, match="off the plan"):

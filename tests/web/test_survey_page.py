@@ -16,7 +16,7 @@ from radiofix.service.tasks import supervised
 from radiofix.site.site import read_site
 from radiofix.site.watch import Timing, Watched
 from radiofix.web.survey.journal import open_journal
-from radiofix.web.survey.recorder import Recorder
+from radiofix.web.survey.labeller import Labeller
 from radiofix.web.survey.server import PageAddress, serving_survey
 from tests.support import skip_if_unavailable, wait_until
 from tests.web.support import SCRIPT_NAME, Stack, request
@@ -41,7 +41,7 @@ class Survey:
         self.path, self.site_file, self.scanning = journal.path, stack.site_file, {"mine", "yours"}
         site = Watched(stack.site_file, read_site, Timing(0.02, 0.05, 0.05))
         address = PageAddress("127.0.0.1", 0, "")
-        self.url = stack.hold(serving_survey(stack.settings, site, Recorder(journal), address))
+        self.url = stack.hold(serving_survey(stack.settings, site, Labeller(journal), address))
         stack.hold(self._sending(stack.settings))
         self.switch_devices_off = stack.release
 

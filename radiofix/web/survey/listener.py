@@ -20,7 +20,7 @@ from radiofix.service.tasks import pause, supervised
 from radiofix.settings import Settings
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.wire import ScanDecoder
-from radiofix.web.survey.recorder import Recorder
+from radiofix.web.survey.labeller import Labeller
 
 _PAUSE_S = 0.05
 _PROBE_EVERY_S = 0.5
@@ -35,7 +35,7 @@ def decode_with_own_times(decoder: ScanDecoder, messages: Sequence[bytes | None]
 
 
 @asynccontextmanager
-async def reading_scans(settings: Settings, recorder: Recorder) -> AsyncIterator[Callable[[], bool]]:
+async def reading_scans(settings: Settings, labeller: Labeller) -> AsyncIterator[Callable[[], bool]]:
     """Yields a way to ask whether Kafka is lost. It joins no group, so it takes nothing from workers."""
 
     registry, answered_s = Registry(settings), math.inf
@@ -48,7 +48,7 @@ async def reading_scans(settings: Settings, recorder: Recorder) -> AsyncIterator
             records = records or list(chain(*(await consumer.getmany(timeout_ms=250)).values()))
             with suppress(UnavailableError):  # the records wait for the Schema Registry
                 await registry.unwrap(records)
-                recorder.hear(decode_with_own_times(decoder, [record.value for record in records]), now_ms())
+                labeller.hear(decode_with_own_times(decoder, [record.value for record in records]), now_ms())
                 records = []
             await pause(_PROBE_EVERY_S if records else _PAUSE_S)
 

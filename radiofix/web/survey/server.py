@@ -25,8 +25,8 @@ from radiofix.web.pages import PUBLIC, json_answer, map_application
 from radiofix.web.search import search
 from radiofix.web.survey.coverage import coverage, spot_on
 from radiofix.web.survey.journal import LONGEST_TAKE_S
+from radiofix.web.survey.labeller import Labeller
 from radiofix.web.survey.listener import reading_scans
-from radiofix.web.survey.recorder import Recorder
 
 _MAX_DEVICES = 30  # offered to choose from
 _CARRIED_FOR_MS = 20_000  # after its page was last heard from
@@ -70,8 +70,8 @@ _BODIES: dict[str, type[_Press]] = {"stand": _Click, "walk": _Click, "move": _Mo
 
 
 class _SurveyPage:
-    def __init__(self, recorder: Recorder, site: Watched[Site], kafka_is_lost: Callable[[], bool]) -> None:
-        self._recorder, self._journal, self._log = recorder, recorder.journal, recorder.log
+    def __init__(self, labeller: Labeller, site: Watched[Site], kafka_is_lost: Callable[[], bool]) -> None:
+        self._labeller, self._journal, self._log = labeller, labeller.journal, labeller.log
         self._site = site
         self._kafka_is_lost = kafka_is_lost
         self._carriers: dict[str, tuple[str, int]] = {}  # by device: its page, and when that last asked
@@ -94,7 +94,7 @@ class _SurveyPage:
         scans: Counter[str] = Counter()
         for saved in self._journal.takes.values():
             scans[saved.floor] += len(saved.lines)
-        take = self._recorder.latest(device)
+        take = self._labeller.latest(device)
         return json_answer(
             {
                 "now": now,
@@ -103,15 +103,15 @@ class _SurveyPage:
                 "scans": dict(scans),
                 "heard": len(self._log.scanning(now)),
                 "kafka_lost": self._kafka_is_lost(),
-                "trouble": self._recorder.trouble,
+                "trouble": self._labeller.trouble,
                 "mistake": self._journal.mistake,
-                "can_undo": self._recorder.can_undo(device or page),
-                "can_redo": self._recorder.can_redo(device or page),
+                "can_undo": self._labeller.can_undo(device or page),
+                "can_redo": self._labeller.can_redo(device or page),
                 "carried": self._describe(device, page, now) if device else None,
                 "take": take
                 and {
                     "walking": take.end is None,
-                    "scans": self._recorder.count(take),
+                    "scans": self._labeller.count(take),
                     "end_ms": take.end_ms,
                     "left_ms": max(take.end_ms - now, 0),
                     **take.start._asdict(),
@@ -158,28 +158,28 @@ class _SurveyPage:
 
     def _act(self, action: str, press: _Press, now: int) -> str:
         """Returns what to tell the surveyor, if the state will not show it."""
-        recorder, site = self._recorder, self._site.current
+        labeller, site = self._labeller, self._site.current
         who = device_id(press.device) if press.device else press.page
         at = min(press.at or now, now)
         if action != "carry" and self._is_anothers(who, press.page, now):
             raise refusal(web.HTTPConflict, "Somebody else is surveying with that device.")
         match action, press:
             case "move", _Move(take=take, end=end, floor=floor, x=x, y=y):
-                return recorder.move(who, take, end, spot_on(site, floor, x, y), at)
+                return labeller.move(who, take, end, spot_on(site, floor, x, y), at)
             case "delete", _Deletion(take=take):
-                return recorder.delete(who, take, at)
+                return labeller.delete(who, take, at)
             case "undo", _:
-                return recorder.undo(who, at)
+                return labeller.undo(who, at)
             case "redo", _:
-                return recorder.redo(who, at)
+                return labeller.redo(who, at)
             case "walk", _Click(floor=floor, x=x, y=y):
-                recorder.walk(who, spot_on(site, floor, x, y), at)
+                labeller.walk(who, spot_on(site, floor, x, y), at)
             case "stand", _Click(floor=floor, x=x, y=y, seconds=seconds):
                 if now - at > _LATEST_START_MS:
                     raise RadiofixError("The connection was too slow. Press again.")
-                recorder.stand(who, spot_on(site, floor, x, y), seconds, at)
+                labeller.stand(who, spot_on(site, floor, x, y), seconds, at)
             case "stop", _:
-                recorder.stop(who, at)
+                labeller.stop(who, at)
             case "carry", _:
                 self._carry(who, press.page, now)
         return ""
@@ -203,20 +203,20 @@ class _SurveyPage:
 
     def _is_anothers(self, device: str, page: str, now: int) -> bool:
         carrier, asked_ms = self._carriers.get(device, (page, 0))
-        is_in_use = now - asked_ms < _CARRIED_FOR_MS or self._recorder.recording(device, now) is not None
+        is_in_use = now - asked_ms < _CARRIED_FOR_MS or self._labeller.recording(device, now) is not None
         return carrier != page and is_in_use
 
 
 @asynccontextmanager
 async def serving_survey(
-    settings: Settings, site: Watched[Site], recorder: Recorder, address: PageAddress
+    settings: Settings, site: Watched[Site], labeller: Labeller, address: PageAddress
 ) -> AsyncIterator[str]:
     """Serves the survey page until left, and yields the link that opens it."""
     host, port, token = address
     made_up = "" if token or is_loopback(host) else secrets.token_hex(16)
     access = Access(write_token=token or made_up, public=PUBLIC)
     app = map_application(lambda: site.current, access, "survey.html")
-    async with reading_scans(settings, recorder) as kafka_is_lost, supervised(site.follow()):
-        app.add_routes(_SurveyPage(recorder, site, kafka_is_lost).routes())
+    async with reading_scans(settings, labeller) as kafka_is_lost, supervised(site.follow()):
+        app.add_routes(_SurveyPage(labeller, site, kafka_is_lost).routes())
         async with access.listening(app, host, port) as url:
             yield f"{url}/{made_up and f'#token={made_up}'}"

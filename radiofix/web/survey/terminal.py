@@ -14,8 +14,8 @@ from radiofix.site.site import Site
 from radiofix.site.watch import Watched
 from radiofix.web.survey.coverage import MIN_SAMPLES, RADIUS_M, coverage
 from radiofix.web.survey.journal import LONGEST_TAKE_S, Journal
+from radiofix.web.survey.labeller import Labeller
 from radiofix.web.survey.listener import reading_scans
-from radiofix.web.survey.recorder import Recorder
 from radiofix.web.survey.server import PageAddress, serving_survey
 from radiofix.web.survey.takes import Spot
 
@@ -26,7 +26,7 @@ _THIN_UNDER = 0.5  # of a zone
 _MOST_NAMED = 8
 
 
-class Route(NamedTuple):
+class Itinerary(NamedTuple):
     """A stand at `start`, or a walk to `end`, for `seconds` or until Enter."""
 
     device: str
@@ -36,65 +36,65 @@ class Route(NamedTuple):
 
 
 async def serve_page(
-    settings: Settings, site: Watched[Site], recorder: Recorder, address: PageAddress, say: Say
+    settings: Settings, site: Watched[Site], labeller: Labeller, address: PageAddress, say: Say
 ) -> None:
     """Serves the survey page until Ctrl-C."""
-    async with serving_survey(settings, site, recorder, address) as link:
+    async with serving_survey(settings, site, labeller, address) as link:
         stop = stop_signal()
         say(f"Survey page: {link}")
-        say(f"Scans are saved to {recorder.journal.path} as they come. Ctrl-C ends the survey.")
+        say(f"Scans are saved to {labeller.journal.path} as they come. Ctrl-C ends the survey.")
         await stop.wait()
-    if recorder.trouble:
-        raise RadiofixError(f"The last scans were not saved. {recorder.trouble}")
+    if labeller.trouble:
+        raise RadiofixError(f"The last scans were not saved. {labeller.trouble}")
 
 
-async def record(settings: Settings, recorder: Recorder, route: Route, say: Say) -> int:
+async def record(settings: Settings, labeller: Labeller, route: Itinerary, say: Say) -> int:
     """Returns the number of scans saved."""
-    (device, start, end, seconds), before, clocks = route, recorder.journal.scans, recorder.log.clocks
-    async with reading_scans(settings, recorder) as kafka_is_lost:
+    (device, start, end, seconds), before, clocks = route, labeller.journal.scans, labeller.log.clocks
+    async with reading_scans(settings, labeller) as kafka_is_lost:
         interrupted, start_ms = stop_signal(), now_ms()
         entered = _enter_key() if end and seconds is None else asyncio.Event()
         if end:
-            recorder.walk(device, start, start_ms)
+            labeller.walk(device, start, start_ms)
             when = f"to arrive in {seconds:g} s" if seconds else "and press Enter on arrival"
             say(f"Recording. Walk straight to {end.x:g}, {end.y:g} at a steady pace, {when}.")
         else:
-            recorder.stand(device, start, seconds or 0, start_ms)
+            labeller.stand(device, start, seconds or 0, start_ms)
             say(f"Recording for {seconds:g} s. Stay at {start.x:g}, {start.y:g}, and turn around slowly.")
         until_ms = start_ms + 1000 * (seconds or LONGEST_TAKE_S)
         shown, shown_ms = "", 0
         while now_ms() < until_ms and not (interrupted.is_set() or entered.is_set()):
-            line = "Kafka does not answer." if kafka_is_lost() else _progress(recorder, device)
+            line = "Kafka does not answer." if kafka_is_lost() else _progress(labeller, device)
             if line and line != shown and now_ms() - shown_ms >= 1000:
                 shown, shown_ms = line, now_ms()
                 say(f"  {line}")
             await pause(0.05)
         end_ms = now_ms()
-        if end and (interrupted.is_set() or not recorder.recording(device, end_ms)):
+        if end and (interrupted.is_set() or not labeller.recording(device, end_ms)):
             raise RadiofixError("The walk did not arrive, so its scans have no places. Nothing was saved.")
         if end:
-            recorder.walk(device, end, end_ms)
-        recorder.stop(device, end_ms)
+            labeller.walk(device, end, end_ms)
+        labeller.stop(device, end_ms)
         while device in clocks and clocks[device].taken_ms < end_ms and now_ms() < end_ms + _LATE_SCANS_MS:
             await pause(0.05)
         if kafka_is_lost():
-            raise RadiofixError(f"Kafka was lost, with {recorder.journal.scans - before} scans saved.")
-    if recorder.trouble:
-        raise RadiofixError(recorder.trouble)
-    if recorder.journal.scans == before:
+            raise RadiofixError(f"Kafka was lost, with {labeller.journal.scans - before} scans saved.")
+    if labeller.trouble:
+        raise RadiofixError(labeller.trouble)
+    if labeller.journal.scans == before:
         others = ", ".join(map(ascii, sorted(clocks.keys() - {device})[:_MOST_NAMED]))
         advice = f"Among the devices heard: {others}." if others else "`radiofix doctor` may say why."
         raise RadiofixError(f"No scan of {device} came on {settings.scans_topic} in that time. {advice}")
-    return recorder.journal.scans - before
+    return labeller.journal.scans - before
 
 
-def _progress(recorder: Recorder, device: str) -> str:
-    clock, take = recorder.log.clocks.get(device), recorder.latest(device)
+def _progress(labeller: Labeller, device: str) -> str:
+    clock, take = labeller.log.clocks.get(device), labeller.latest(device)
     if clock and clock.is_silent(now_ms()):
         return f"{device} has gone silent."
-    scans = recorder.count(take) if take else 0
-    return recorder.trouble or (
-        f"scans: {scans}, APs in the last: {recorder.log.aps[device]}" if scans else ""
+    scans = labeller.count(take) if take else 0
+    return labeller.trouble or (
+        f"scans: {scans}, APs in the last: {labeller.log.aps[device]}" if scans else ""
     )
 
 

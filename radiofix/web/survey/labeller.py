@@ -27,7 +27,7 @@ class _Version(NamedTuple):
 _Edit = dict[int, _Version]  # by take number
 
 
-class Recorder:
+class Labeller:
     def __init__(self, journal: Journal, site: Callable[[], Site] = Site) -> None:
         self.journal, self._site = journal, site
         self.log = ScanLog()
