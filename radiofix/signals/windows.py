@@ -14,6 +14,7 @@ MOST_SCANS = 256
 _DB_PER_NAT = np.float32(10 / np.log(10))
 SLOWEST_ROUND_MS = 70_000  # OpenMQTTGateway scans every 65 s, the slowest of the common receivers
 _FEW_READINGS = 4  # a scan with more is no mere piece of a round
+_ROUND_PAUSE_MS = 10_000
 _SLOW_SCAN_MS = 5_000
 _SHORTEST_SPAN_MS = 2_000
 _LONGEST_SPAN_MS = 12_000
@@ -47,7 +48,9 @@ class WindowSpec:
         starts = window_starts(time_ms, fresh, self.scans, self.span_ms)
         if self.round_ms <= self.span_ms:
             return starts
-        earliest = window_starts(time_ms, fresh, self.scans, self.round_ms)
+        # Several readings at once after a long pause are a whole scan of a slow device, which has moved on.
+        whole = (np.diff(indptr) > 1) & (np.diff(time_ms, prepend=time_ms[:1]) > _ROUND_PAUSE_MS)
+        earliest = window_starts(time_ms, fresh | whole, self.scans, self.round_ms)
         return np.minimum(starts, np.maximum(earliest, _round_starts(indptr, ap)))
 
 

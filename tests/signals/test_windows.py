@@ -76,6 +76,12 @@ def test_whole_and_empty_scans_make_no_round():
     assert means_of(device_windows(scans_of(rows), 6, WindowSpec(256, 2_000, round_ms=70_000))) == heard
 
 
+def test_a_slow_device_that_hears_few_aps_makes_no_round():
+    heard = [{0: -70, 1: -70}, {2: -70, 3: -70}, {4: -70, 5: -70}]
+    rows = [("tag", 30_000 * turn, each) for turn, each in enumerate(heard)]
+    assert means_of(device_windows(scans_of(rows), 6, WindowSpec(256, 2_000, round_ms=70_000))) == heard
+
+
 def test_a_survey_window_spans_neither_a_jump_nor_scans_without_time():
     rows = [("a", 100 * number, {0: -50 - 10 * number}) for number in range(4)]
     spec = WindowSpec(9, 9000)
