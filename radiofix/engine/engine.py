@@ -7,6 +7,7 @@ same fixes, however they are batched, and whether or not snapshots carried the d
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -216,6 +217,8 @@ class Engine:
             # A device's last window fits nowhere, so its newest fix must come from one that was skipped.
             rows, estimates = np.arange(len(windows)), self.model.estimate(windows)
         outcome.model_seconds = time.perf_counter() - began
+        if estimates.span_ms is not None:  # a window that waits for slow receivers does not trail by as long
+            estimates = replace(estimates, span_ms=np.minimum(estimates.span_ms, self.model.window.span_ms))
         return rows, estimates
 
     def _locate(

@@ -21,6 +21,7 @@ from radiofix.signals.arrays import Complexes, Float32s, Float64s, Int64s
 PARTICLES = 199
 _PACKED = (100.0, 8192.0, 2048.0, 2048.0)  # steps of an int16 in one unit of each part
 _FORGOTTEN_MS = 300_000
+_UNCHECKED_MS = 3_000  # a provisional fix follows the odometer for no longer with no estimate to check it
 _WALKING_M_PER_S, _FASTEST_M_PER_S = 2.5, 12.0
 _SET_ASIDE = 0.1
 _FIRST_WALK_M = 0.5  # until it has gone this far, an odometer can add nothing to the tracker
@@ -126,7 +127,8 @@ def takes_part(state: Any, steps: Steps, readings: Readings, row: int) -> bool:
         state.time_ms = 0
     if not readings.floor_key[row] or np.isnan(readings.odometer[row]):
         return False
-    return steps.advances[row] or (state.time_ms != 0 and state.floor_key == readings.floor_key[row])
+    is_recent = state.time_ms != 0 and steps.time_ms[row] - state.time_ms < _UNCHECKED_MS
+    return steps.advances[row] or (is_recent and state.floor_key == readings.floor_key[row])
 
 
 @compiled

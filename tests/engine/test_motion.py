@@ -178,3 +178,16 @@ def test_a_walked_leg_follows_a_sound_odometer_and_else_an_even_pace(fault):
     xy = place_on_leg((5, 1), (15, 1), 0, 20_000, time_ms, np.column_stack([read.real, read.imag]))
     expected_x = 5 + (time_ms / 2000 if fault else walked_m)
     np.testing.assert_allclose(xy, np.column_stack([expected_x, 0 * expected_x + 1]), atol=0.01)
+
+
+@pytest.mark.parametrize("hindsight", [False, True])
+def test_any_odometers_at_any_times_give_finite_fixes_near_the_site(model, walks, hindsight):
+    rng, count = np.random.default_rng(2), len(walks)
+    scans = walks.scans.take(np.argsort(walks.scans.device, kind="stable"))
+    odometer_m = (rng.standard_cauchy((count, 2)) * (rng.random((count, 1)) < 0.8)).cumsum(axis=0)
+    odometer_m[rng.random(count) < 0.1] = np.nan
+    time_ms = START_MS + (10 ** rng.uniform(-1, 5.6, count)).astype(np.int64).cumsum()
+    moving = rng.choice(np.float32([0, 1, np.nan]), count)
+    scans = replace(scans, odometer_m=odometer_m, time_ms=time_ms, moving=moving)
+    fixes = locate_scans(model, scans, site=WALLS, hindsight=hindsight).fixes.select("x", "y", "accuracy")
+    assert (np.abs(fixes.to_numpy()) < 200).all()
