@@ -12,7 +12,6 @@ from collections.abc import Iterator
 import click
 
 from benchmarks.harness import Site, broker, pipeline, print_table, rounds_to_fill, scratch_folder
-from radiofix.models.kinds import DEFAULT_KIND
 from radiofix.service.clock import now_ms
 
 PERIOD_MS = 4000
@@ -42,7 +41,7 @@ def growth(kafka: str, site: Site, kinds: tuple[str, ...], most: int) -> Iterato
 def flood(kafka: str, site: Site, ids: int) -> Iterator[list[str]]:
     """With the default cap on devices. Only the silence is shortened, so as not to wait five minutes."""
     with pipeline(kafka) as under_test:
-        under_test.start("radiofix", "worker", site.model(DEFAULT_KIND), "--silence", SILENCE_S)
+        under_test.start("radiofix", "worker", site.model("radio-map"), "--silence", SILENCE_S)
 
         def row(stage: str) -> list[str]:
             memory = (f"{mb:,.0f}" for mb in under_test.memory_mb())
@@ -60,7 +59,7 @@ def flood(kafka: str, site: Site, ids: int) -> Iterator[list[str]]:
 
 
 @click.command(help=__doc__)
-@click.option("--model", "kinds", multiple=True, default=(DEFAULT_KIND, "cnn-gpr"))
+@click.option("--model", "kinds", multiple=True, default=("radio-map", "cnn-gpr"))
 @click.option("--devices", default=100_000, help="0 leaves this table out.")
 @click.option("--ids", default=1_000_000, help="0 leaves this table out.")
 def main(kinds: tuple[str, ...], devices: int, ids: int) -> None:

@@ -43,6 +43,12 @@ class Reporter:
     _name: str = field(default_factory=lambda: f"{socket.gethostname()}:{os.getpid()}")
     _register: bytes = b""
 
+    async def join(self) -> None:
+        """Says that it is here before it looks, so that two sites that start together notice each other."""
+        roster = Roster(self.redis, self.settings)
+        await roster.report(self._name, self._serving({}), self._register)
+        await roster.check_source(self.cluster)
+
     async def report(self) -> NoReturn:
         roster, totals = Roster(self.redis, self.settings), self.agent.metrics.totals
         earlier = deque([totals.copy()], _RECENT_TICKS)

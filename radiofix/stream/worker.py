@@ -123,6 +123,7 @@ async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) 
         await from_redis(rollout.start)
         reporter = Reporter(redis, settings, cluster, site, agent, rollout)
         stack.push_async_callback(reporter.leave)
+        await from_redis(reporter.join)
         if not rollout.serves_published:
             await _warn_of_lost_release(settings, rollout.loaded)
         await from_kafka(consumer.start)
