@@ -65,8 +65,8 @@ class SharedHealth:
 
     async def _exchange(self, table: LiveTable, own: bytes) -> list[bytes]:
         """The shares of the other workers that serve this model."""
-        await table.put(self._worker, self._model.id, own)
         entries = await table.read(prune=True)
+        await table.put(self._worker, self._model.id, own)
         return [
             e.content for worker, e in entries.items() if worker != self._worker and e.model == self._model.id
         ]
