@@ -10,7 +10,7 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import GroupCoordinatorNotAvailableError, KafkaError
 
 from radiofix.doctor.findings import Finding, counted, some
-from radiofix.doctor.sampling import WATCH_S, Sample, sample_topic
+from radiofix.doctor.sampling import WATCH_S, TopicSample, sample_topic
 from radiofix.doctor.traffic import reject_findings, report_findings, scan_findings
 from radiofix.errors import RadiofixError
 from radiofix.kafka.connection import open_admin
@@ -55,7 +55,7 @@ async def _examine(
     for finding in _topic_findings(needed, topics, len(brokers)):
         yield finding
 
-    async def sample(topic: str) -> Sample | None:
+    async def sample(topic: str) -> TopicSample | None:
         led = [each["partition"] for each in topics.get(topic, ()) if each["leader"] >= 0]
         return await sample_topic(settings, topic, led, seconds) if led else None
 
@@ -118,7 +118,7 @@ def _topic_findings(needed: list[str], topics: dict[str, list[Any]], brokers: in
             yield Finding("warning", "topics", found, remedy)
 
 
-def _activity(topic: str, subject: str, sample: Sample, seconds: float) -> Finding:
+def _activity(topic: str, subject: str, sample: TopicSample, seconds: float) -> Finding:
     remedy = (
         "Start the senders, and check that they write to this topic. `radiofix simulate` sends made-up scans."
     )
@@ -133,7 +133,7 @@ def _activity(topic: str, subject: str, sample: Sample, seconds: float) -> Findi
 
 
 async def _readers(
-    admin: AIOKafkaAdminClient, group: str, topic: str, sample: Sample | None, command: str
+    admin: AIOKafkaAdminClient, group: str, topic: str, sample: TopicSample | None, command: str
 ) -> Finding:
     members = await _members(admin, group)
     if not members:
@@ -160,7 +160,7 @@ async def _readers(
     return Finding("ok", command, found)
 
 
-def _arrived_lately(sample: Sample) -> float:
+def _arrived_lately(sample: TopicSample) -> float:
     """How many messages came in the last `_MOST_LAG_S`. A lag under that is normal."""
     ages_s = (now_ms() - sample.arrival_ms) / 1000
     sampled_s = (

@@ -25,7 +25,7 @@ _READING_S = 20
 
 
 @dataclass(frozen=True)
-class Sample:
+class TopicSample:
     records: list[Record]  # in each partition's order
     arrival_ms: Int64s  # of each: as seen, or else by its neighbours' timestamps
     first: dict[int, int]  # each partition's oldest offset
@@ -41,7 +41,9 @@ class Sample:
         return decode_records(self.records, decoder, latest_ms)
 
 
-async def sample_topic(settings: Settings, topic: str, partitions: Sequence[int], seconds: float) -> Sample:
+async def sample_topic(
+    settings: Settings, topic: str, partitions: Sequence[int], seconds: float
+) -> TopicSample:
     """The records of the `seconds` up to the topic's newest."""
     assigned = [TopicPartition(topic, partition) for partition in partitions]
     async with open_reader(settings, topic) as consumer, asyncio.timeout(_READING_S):
@@ -53,7 +55,7 @@ async def sample_topic(settings: Settings, topic: str, partitions: Sequence[int]
     seen = np.array([r.offset >= before[TopicPartition(topic, r.partition)] for r in records], bool)
     arrival_ms = np.where(seen, watched_ms, _log_times(records))
     kept = np.flatnonzero(arrival_ms >= arrival_ms.max(initial=0) - 1000 * seconds)
-    return Sample(
+    return TopicSample(
         [records[row] for row in kept],
         arrival_ms[kept],
         {each.partition: offset for each, offset in first.items()},

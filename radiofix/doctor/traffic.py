@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from radiofix.doctor.findings import Finding, Level, counted, some
-from radiofix.doctor.sampling import Sample
+from radiofix.doctor.sampling import TopicSample
 from radiofix.engine.odometer_faults import odometer_faults
 from radiofix.kafka.reader import timestamps_ms
 from radiofix.kafka.records import IN_TRANSIT_MS
@@ -25,7 +25,7 @@ ODOMETER_REMEDY = "Until it is mended, fixes do without it. docs/motion.md says 
 _RETRAIN = "Run `radiofix adapt` on recent scans, or survey again."
 
 
-def scan_findings(sample: Sample, model: Model | None, site: Site) -> Iterator[Finding]:
+def scan_findings(sample: TopicSample, model: Model | None, site: Site) -> Iterator[Finding]:
     decoded = sample.decode(ScanDecoder(model.aps if model else ()))
     scans = decoded.scans
     yield from _message_findings("scans", sample, decoded)
@@ -60,7 +60,7 @@ def scan_findings(sample: Sample, model: Model | None, site: Site) -> Iterator[F
             yield Finding("warning", "odometers", found, ODOMETER_REMEDY)
 
 
-def report_findings(sample: Sample) -> Iterator[Finding]:
+def report_findings(sample: TopicSample) -> Iterator[Finding]:
     decoded = sample.decode(ReportDecoder())
     yield from _message_findings("reports", sample, decoded)
     reports = decoded.scans
@@ -75,7 +75,7 @@ def report_findings(sample: Sample) -> Iterator[Finding]:
         yield Finding("warning", "clocks", found, "Set their clocks by NTP, or have them send no `time`.")
 
 
-def reject_findings(sample: Sample, topic: str) -> Iterator[Finding]:
+def reject_findings(sample: TopicSample, topic: str) -> Iterator[Finding]:
     causes: Counter[str] = Counter()
     for record in sample.records:
         with suppress(msgspec.DecodeError, KeyError):
@@ -86,7 +86,7 @@ def reject_findings(sample: Sample, topic: str) -> Iterator[Finding]:
         yield Finding("warning", "rejects", found, f"Read {topic} for the messages, and fix their sender.")
 
 
-def _message_findings(subject: str, sample: Sample, decoded: Decoded) -> Iterator[Finding]:
+def _message_findings(subject: str, sample: TopicSample, decoded: Decoded) -> Iterator[Finding]:
     scans, total = decoded.scans, len(sample.records)
     if decoded.rejects:
         reason = Counter(reject.reason for reject in decoded.rejects).most_common(1)[0][0]

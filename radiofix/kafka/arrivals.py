@@ -33,7 +33,7 @@ def estimate_arrivals(stamps_ms: Int64s, earliest_ms: Int64s, latest_ms: Int64s)
     return np.where(possible, np.maximum(times_ms, earliest_ms), latest_ms)
 
 
-class Sighting(NamedTuple):
+class EndOffset(NamedTuple):
     end: int  # the partition's end offset
     since_ms: int  # the records before it had arrived by then
     until_ms: int  # and no other had by then
@@ -44,9 +44,9 @@ class Timeline:
     """What a consumer has seen of one partition's end, as far as it has not yet processed up to there."""
 
     caught_up_ms: int = 0  # every record that arrived before this is processed
-    sightings: list[Sighting] = field(default_factory=list)
+    sightings: list[EndOffset] = field(default_factory=list)
 
-    def note(self, sighting: Sighting, done: int) -> None:
+    def note(self, sighting: EndOffset, done: int) -> None:
         """`done` is the next offset to process."""
         kept = [each for each in self.sightings if each.end < sighting.end]  # a recreated topic is shorter
         same = [each.since_ms for each in self.sightings if each.end == sighting.end]

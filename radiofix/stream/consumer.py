@@ -12,7 +12,7 @@ from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from radiofix.errors import RadiofixError
-from radiofix.kafka.arrivals import Sighting, Timeline
+from radiofix.kafka.arrivals import EndOffset, Timeline
 from radiofix.kafka.connection import start_client
 from radiofix.kafka.consumer import new_consumer
 from radiofix.kafka.reader import read_one
@@ -211,7 +211,7 @@ class GroupConsumer:
                 waiting = self._in_flight.records.get(number) if self._in_flight else None
                 done = assignment.done[number] = min(waiting[0].offset, position) if waiting else position
                 assignment.lag[number] = max(0, end - done)
-                assignment.timelines[number].note(Sighting(end, answered_ms, asked_ms), done)
+                assignment.timelines[number].note(EndOffset(end, answered_ms, asked_ms), done)
 
     def _check_moving(self) -> None:
         now = time.monotonic()

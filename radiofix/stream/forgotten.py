@@ -24,7 +24,7 @@ _FASTEST_MS = 3_600_000  # else its timestamp is taken to be up to this far ahea
 _LAPSING_MS = 60_000  # Redis is about to let such an entry go
 
 
-class Forgotten:
+class ForgottenDevices:
     def __init__(self, redis: Redis, keys: Keys, retry: Callable[..., Awaitable[Any]]) -> None:
         """`retry` repeats an attempt for as long as Redis is down."""
         self._redis, self._keys, self._retry = redis, keys, retry

@@ -17,7 +17,7 @@ from radiofix.engine.engine import Engine, Outcome
 from radiofix.kafka.records import Record
 from radiofix.store.writer import Checkpoint, NewestFixes, PartitionWrite, Writer, WriteResult
 from radiofix.stream.consumer import Assignment, Fetch
-from radiofix.stream.forgotten import Forgotten
+from radiofix.stream.forgotten import ForgottenDevices
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ Probe = Callable[[int, int], Awaitable[tuple[int, Record | None]]]
 
 
 class State:
-    def __init__(self, engine: Engine, writer: Writer, forgotten: Forgotten, probe: Probe) -> None:
+    def __init__(self, engine: Engine, writer: Writer, forgotten: ForgottenDevices, probe: Probe) -> None:
         self.writer, self.forgotten = writer, forgotten
         self._engine, self._probe = engine, probe
         self._name = secrets.token_hex(6)

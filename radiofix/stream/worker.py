@@ -16,7 +16,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from radiofix.engine.engine import Engine, Limits
-from radiofix.engine.reporter import Recorded
+from radiofix.engine.heartbeat import Recorded
 from radiofix.errors import RadiofixError, UnavailableError
 from radiofix.kafka.connection import client_arguments, open_admin
 from radiofix.kafka.producer import open_producer
@@ -37,11 +37,11 @@ from radiofix.store.writer import Writer
 from radiofix.stream.agent import Agent
 from radiofix.stream.consumer import IDLE_WAIT_MS, GroupConsumer
 from radiofix.stream.driver import run_agent
-from radiofix.stream.forgotten import Forgotten
+from radiofix.stream.forgotten import ForgottenDevices
 from radiofix.stream.health import add_health_gauges
+from radiofix.stream.heartbeat import Heartbeat
 from radiofix.stream.metrics import Metrics
 from radiofix.stream.publisher import Publisher
-from radiofix.stream.reporter import Reporter
 from radiofix.stream.rollout import LoadedModel, Rollout, load_folder
 from radiofix.stream.state import State
 
@@ -112,7 +112,7 @@ async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) 
         consumer = GroupConsumer(settings, status, config.fetch_wait_ms, commit_metadata)
         engine = Engine(loaded.model, site.current, config.limits, cast(Recorded, settings.record))
         writer = Writer(redis, settings, status, config.limits.silence_ms, site.current.names)
-        forgotten = Forgotten(
+        forgotten = ForgottenDevices(
             redis, Keys(settings.redis_prefix), partial(retry_redis, status, settings, "reading")
         )
         state = State(engine, writer, forgotten, consumer.probe)
@@ -121,9 +121,9 @@ async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) 
         await agent.publisher.prepare_moves(site.current)
         rollout = Rollout(ReleaseStore(redis, settings), loaded, site, agent.use_model)
         await from_redis(rollout.start)
-        reporter = Reporter(redis, settings, cluster, site, agent, rollout)
-        stack.push_async_callback(reporter.leave)
-        await from_redis(reporter.join)
+        heartbeat = Heartbeat(redis, settings, cluster, site, agent, rollout)
+        stack.push_async_callback(heartbeat.leave)
+        await from_redis(heartbeat.join)
         if not rollout.serves_published:
             await _warn_of_lost_release(settings, rollout.loaded)
         await from_kafka(consumer.start)
@@ -131,9 +131,9 @@ async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) 
         _add_gauges(agent, consumer, rollout, site)
         _tune_interpreter()
         await pause(0)
-        jobs = [consumer.watchdog(), rollout.follow(), reporter.report(), reporter.share_health()]
+        jobs = [consumer.watchdog(), rollout.follow(), heartbeat.report(), heartbeat.share_health()]
         if config.site_file:
-            jobs += site.follow(agent.use_site), reporter.sweep_last_seen()
+            jobs += site.follow(agent.use_site), heartbeat.sweep_last_seen()
         async with supervised(*jobs):
             await run_agent(consumer, agent.locate)
 

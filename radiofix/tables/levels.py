@@ -16,18 +16,18 @@ _SILENT_DBM, _FAINT_DBM = -100, -90
 _SPIKE, _SPIKE_READINGS, _SPIKE_APS, _SPIKE_DB = 10, 20, 3, 5
 
 
-class Readings(NamedTuple):
+class Levels(NamedTuple):
     scan: Int64s
     ap: Int32s  # indices into `aps`
     rssi_dbm: Float32s  # "not heard" values may be among them
     aps: list[str]
     blanks: int | None = None  # a wide table's cells that are empty or hold a mark, and are left out
 
-    def keeping(self, kept: Bools) -> "Readings":
+    def keeping(self, kept: Bools) -> "Levels":
         return self._replace(scan=self.scan[kept], ap=self.ap[kept], rssi_dbm=self.rssi_dbm[kept])
 
 
-def only_heard(sheet: Sheet, rows: pl.Series, readings: Readings, say: Say) -> Readings:
+def only_heard(sheet: Sheet, rows: pl.Series, readings: Levels, say: Say) -> Levels:
     """`rows` holds each scan's first."""
     rssi_dbm = readings.rssi_dbm
     if not (heard := is_heard(rssi_dbm)).all():
@@ -49,7 +49,7 @@ def only_heard(sheet: Sheet, rows: pl.Series, readings: Readings, say: Say) -> R
     return readings
 
 
-def _filler(heard: Readings) -> float | None:
+def _filler(heard: Levels) -> float | None:
     """The level, such as -100, that the table's maker put in for every AP that was not heard.
 
     It is a spike at the weak end, far above the levels beside it. In a wide table it is enough that the

@@ -13,7 +13,7 @@ from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard, sound
 from radiofix.tables.cells import distinct, labels, numbers, trimmed
 from radiofix.tables.grouping import groups, run_starts, split_at_repeats
 from radiofix.tables.headers import ODOMETER, assign_roles, listed, unit
-from radiofix.tables.levels import Readings, only_heard
+from radiofix.tables.levels import Levels, only_heard
 from radiofix.tables.sheet import OVERFLOW, ROW, SLIPPED, Column, Say, Sheet
 from radiofix.tables.times import times_ms
 from radiofix.tables.wide import wide_readings
@@ -175,7 +175,7 @@ def _long(sheet: Sheet, roles: dict[str, str], cells: pl.DataFrame, say: Say) ->
         of_scans = of_scans.with_columns(time=_newest_times(sheet, about, scan[starts], of_scans.height))
     if "device" not in roles and not pl.Series(scan * len(aps) + ap).is_unique().all():
         say("some scans hear an AP twice. If a column tells devices apart, name it with --column device=NAME")
-    return _assemble(sheet, roles, of_scans, Readings(scan, ap, rssi_dbm, aps), say)
+    return _assemble(sheet, roles, of_scans, Levels(scan, ap, rssi_dbm, aps), say)
 
 
 def _newest_times(sheet: Sheet, about: pl.DataFrame, scan: Int64s, count: int) -> Int64s:
@@ -194,7 +194,7 @@ def _newest_times(sheet: Sheet, about: pl.DataFrame, scan: Int64s, count: int) -
 
 
 def _assemble(
-    sheet: Sheet, roles: dict[str, str], about: pl.DataFrame, readings: Readings, say: Say
+    sheet: Sheet, roles: dict[str, str], about: pl.DataFrame, readings: Levels, say: Say
 ) -> ParsedTable:
     scan, ap, rssi_dbm, *_ = only_heard(sheet, about[ROW], readings, say)
     if (scan[1:] < scan[:-1]).any():

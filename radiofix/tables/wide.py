@@ -12,7 +12,7 @@ from radiofix.signals.arrays import Float64s
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
 from radiofix.tables.cells import numbers, trimmed
 from radiofix.tables.headers import listed, plain
-from radiofix.tables.levels import NOT_HEARD_MARKS, TO_DBM, Readings
+from radiofix.tables.levels import NOT_HEARD_MARKS, TO_DBM, Levels
 from radiofix.tables.sheet import ROW, Column, Say, Sheet
 
 _DECORATION = re.compile(r"^rssi?[ _:-]+(?=.*\D)|[ _]rssi?$| ?[(\[]dbm[)\]]$", re.IGNORECASE)
@@ -26,7 +26,7 @@ _OTHER_QUANTITY = re.compile(
 _STRONGEST_TYPICAL_DBM = -20
 
 
-def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say: Say) -> Readings:
+def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say: Say) -> Levels:
     aps: dict[str, int] = {}
     rows, ap, levels, ignored = [], [], [], []
     for header in headers:
@@ -57,7 +57,7 @@ def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say
         say(f"not APs, so ignored: {listed(ignored)}")
     row = np.concatenate(rows)
     blanks = np.count_nonzero(np.bincount(row)) * len(rows) - len(row)
-    return Readings(row, np.concatenate(ap), np.concatenate(levels), list(aps), int(blanks))
+    return Levels(row, np.concatenate(ap), np.concatenate(levels), list(aps), int(blanks))
 
 
 def _lacks_signs(column: Column) -> bool:

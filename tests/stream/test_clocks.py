@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from radiofix.kafka.arrivals import Sighting, Timeline, estimate_arrivals, log_times
+from radiofix.kafka.arrivals import EndOffset, Timeline, estimate_arrivals, log_times
 from radiofix.service.clock import now_ms
 from tests.doctor.test_doctor import findings
 from tests.ingest.support import create_topic
@@ -83,9 +83,9 @@ def test_right_clocks_are_taken_at_their_word(gaps_ms):
 def test_sightings_of_the_end_bound_each_arrival_and_stay_few():
     timeline = Timeline()
     for end, at_ms in [(0, 1000), (5, 2000), (5, 3000), (9, 4000)]:
-        timeline.note(Sighting(end, at_ms + 1, at_ms), done=2)
+        timeline.note(EndOffset(end, at_ms + 1, at_ms), done=2)
     earliest_ms, latest_ms = timeline.bounds(np.array([2, 5, 9]), 9000)
     assert (earliest_ms.tolist(), latest_ms.tolist()) == ([1000, 3000, 4000], [2001, 4001, 9000])
     for end in range(10, 1200):
-        timeline.note(Sighting(end, 1000 * end, 1000 * end), done=5)
+        timeline.note(EndOffset(end, 1000 * end, 1000 * end), done=5)
     assert (timeline.caught_up_ms, len(timeline.sightings) <= 1000) == (3000, True)

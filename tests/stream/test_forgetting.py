@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from infra.services import Redis
-from radiofix.kafka.arrivals import Sighting, Timeline
+from radiofix.kafka.arrivals import EndOffset, Timeline
 from radiofix.kafka.records import Record
 from radiofix.service.clock import now_ms
 from radiofix.store.connection import open_redis_async
 from radiofix.store.forget import forget
 from radiofix.store.keys import Keys
 from radiofix.store.last_seen import follow_register
-from radiofix.stream.forgotten import Forgotten, _came_after
+from radiofix.stream.forgotten import ForgottenDevices, _came_after
 from tests.support import skip_if_unavailable, wait_until
 
 FORGOTTEN_MS = 1_700_000_000_000
@@ -61,7 +61,7 @@ async def test_forgetting_again_with_a_restricted_user(redis_settings, lacking):
     async with open_redis_async(redis_settings) as admin:
         await admin.execute_command("ACL", "SETUSER", user, "on", "nopass", "~*", *rights.split(), *lacking)
         async with open_redis_async(as_user) as redis:
-            forgotten = Forgotten(redis, keys, lambda attempt: attempt())
+            forgotten = ForgottenDevices(redis, keys, lambda attempt: attempt())
             await forget(admin, keys, "gone")
             assert list(await forgotten.refresh()) == ["gone"]
             await admin.delete(keys.forgotten)
@@ -88,7 +88,7 @@ async def test_forgetting_again_with_a_restricted_user(redis_settings, lacking):
 )
 def test_which_scans_came_after(stamp_s, arrived_s, relayed, after):
     stamp_ms, earliest_ms, latest_ms = (FORGOTTEN_MS + int(1000 * s) for s in (stamp_s, *arrived_s))
-    timeline = Timeline(earliest_ms, [Sighting(1, latest_ms, latest_ms)])
+    timeline = Timeline(earliest_ms, [EndOffset(1, latest_ms, latest_ms)])
     assert _came_after(Record("scans", 0, 0, stamp_ms, None, b"", relayed), FORGOTTEN_MS, timeline) == after
 
 

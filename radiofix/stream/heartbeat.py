@@ -31,7 +31,7 @@ _MOST_PROBLEMS = 10
 
 
 @dataclass
-class Reporter:
+class Heartbeat:
     """Each loop waits out an outage of Redis in silence, since the agent logs it."""
 
     redis: Redis
