@@ -13,7 +13,7 @@ from radiofix.ingest.formats.tags import beacon_in
 from radiofix.ingest.recent import Recent
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, device_id, too_long
 from radiofix.signals.scans import LOUDEST_DBM, WEAKEST_DBM
-from radiofix.signals.wire import SECONDS_BELOW, Refusal, parse_time
+from radiofix.signals.wire import SECONDS_BELOW, YEAR_2000_MS, Refusal, parse_time
 
 _MOST_IN_A_MESSAGE = 1_000  # with the longest ids, still one that Kafka takes
 _HOUR_MS = 3_600_000
@@ -73,7 +73,7 @@ def as_reports(readings: Sequence[Checked]) -> Iterator[tuple[str, bytes]]:
     """Receivers and their reports. A report names a device once, so its next reading is in the next one."""
     if len(readings) == 1:  # most MQTT messages, for which the rest would double the cost
         ((receiver, device, rssi, time_ms),) = readings
-        yield receiver, _encode(_Report(receiver, {device: rssi}, time_ms))
+        yield receiver, _encode(_Report(receiver, {device: rssi}, _stamp(time_ms)))
         return
     posts: defaultdict[tuple[str, int], list[Checked]] = defaultdict(list)
     for reading in readings:
@@ -90,7 +90,7 @@ def as_reports(readings: Sequence[Checked]) -> Iterator[tuple[str, bytes]]:
                 reports[place][0][device] = rssi
                 reports[place][1].append(newest_ms - time_ms)
             for levels, ages_ms in reports:
-                report = _Report(receiver, levels, newest_ms, ages_ms if any(ages_ms) else None)
+                report = _Report(receiver, levels, _stamp(newest_ms), ages_ms if any(ages_ms) else None)
                 yield receiver, _encode(report)
 
 
@@ -112,6 +112,11 @@ class _Report(msgspec.Struct, gc=False, omit_defaults=True):
 
 
 _encode = msgspec.json.Encoder().encode
+
+
+def _stamp(time_ms: int) -> int:
+    """0 from a clock that was never set: eleven days after 1970, its ms would read as this age's seconds."""
+    return time_ms if time_ms >= YEAR_2000_MS else 0
 
 
 def _id(role: str, spelling: str | float) -> str:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ from radiofix.ingest.broker import Broker, Subscriptions
 from radiofix.ingest.formats import FORMATS, find3, load_formats, native
 from radiofix.ingest.formats.format import Message, Reading
 from radiofix.ingest.readings import ReadingChecker, as_reports, as_scans
-from radiofix.signals.wire import Refusal
+from radiofix.signals.wire import Refusal, ReportDecoder
 from tests.ingest.support import T0, as_bytes
 
 BY_NAME = {each.name: each for each in FORMATS}
@@ -294,7 +295,15 @@ def test_a_batch_becomes_reports_in_which_every_reading_keeps_its_time():
         (tag, report["time"] - age_ms)
         for report in reports
         for tag, age_ms in zip(report["rssi"], report.get("ages_ms", [0]), strict=True)
-    ] == [("a", T0 + 1000), ("b", T0 + 4000), ("a", T0 + 4000), ("a", T0 + 4001), ("b", 12_000)]
+    ] == [("a", T0 + 1000), ("b", T0 + 4000), ("a", T0 + 4000), ("a", T0 + 4001), ("b", 0)]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_gateway_whose_clock_began_in_1970_is_dated_by_arrival(count):
+    body = minew(*[MAC | {"rssi": -64, "timestamp": "1970-01-15T00:00:00Z"}] * count)
+    reports = [message for _, message in as_reports(read("minew", body))]
+    decoded = ReportDecoder().decode(reports, np.full(count, NOW), NOW)
+    assert (decoded.scans.time_ms.tolist(), decoded.wrong_clocks) == ([NOW] * count, count)
 
 
 def test_find3s_passive_scanner_is_dated_when_it_stops_listening():
