@@ -75,4 +75,5 @@ def run(settings: Settings, **options: Any) -> None:
 def end_at_signals() -> None:
     """As at Ctrl-C, so that the children are ended in order."""
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as `nohup` leaves SIGHUP
+            signal.signal(number, signal.default_int_handler)

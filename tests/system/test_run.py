@@ -1,9 +1,11 @@
 """`radiofix run`, from a posted scan to its history."""
 
 import re
+import signal
 
 import psutil
 
+from radiofix.cli.run import end_at_signals
 from radiofix.client import Client
 from radiofix.embedded.children import free_port
 from radiofix.models.estimator import Training
@@ -61,3 +63,12 @@ def test_on_named_servers_a_service_that_cannot_start_ends_them_all(cli, setting
     assert done.returncode == 1
     assert "is embedded" not in done.stdout
     assert re.search(r"The worker process has ended\. .*model", done.stderr)
+
+
+def test_under_nohup_a_hang_up_stays_ignored(monkeypatch):
+    handlers = {signal.SIGHUP: signal.SIG_IGN}
+    with monkeypatch.context() as patch:
+        patch.setattr(signal, "getsignal", handlers.get)
+        patch.setattr(signal, "signal", handlers.__setitem__)
+        end_at_signals()
+    assert handlers == {signal.SIGHUP: signal.SIG_IGN, signal.SIGTERM: signal.default_int_handler}
