@@ -102,8 +102,8 @@ class Intake:
         ours: list[tuple[Payload, int, bytes]] = []  # scans or reports, each with its place in its payload
         for payload in payloads:
             ours += self._convert(payload, records)
-            for _, reason, detail in payload.rejects:
-                refused.append(self._refused(payload, reason, detail, payload.body))
+            for number, (_, reason, detail) in enumerate(payload.rejects):  # the first quotes it for all
+                refused.append(self._refused(payload, reason, detail, b"" if number else payload.body))
             if len(payload.body) > _LONG_BYTES:
                 await asyncio.sleep(0)  # for Kafka's heartbeats
         if ours:
