@@ -121,6 +121,7 @@ class Intake:
                     readings.append((place, part))
                 else:
                     ours.append((payload, place, bytes(part)))
+            unread = len(payload.rejects)
             checked, payload.ignored = self._checker.check(payload, readings, self.sink.allowed)
             gathered = list((as_reports if payload.format.kind == "reports" else as_scans)(checked))
         except Exception as error:  # no message may stop ingest, even through another package's format
@@ -133,6 +134,8 @@ class Intake:
         payload.accepted = len(checked)
         if payload.ignored:
             self.sink.metrics.dropped.labels("not_allowed").inc(payload.ignored)
+        if no_level := len(readings) - (payload.count - unread):
+            self.sink.metrics.dropped.labels("no_level").inc(no_level)
         return ours
 
     def _check(

@@ -32,7 +32,7 @@ class IngestMetrics:
         meaning = "1 while an edit to the allow-list has a mistake."
         self.site_broken = Gauge("radiofix_site_broken", meaning, registry=self.registry)
         # A series that starts at zero shows its first increase.
-        for reason in ("not_allowed", "duplicate", "overflow", "no_format"):
+        for reason in ("not_allowed", "no_level", "duplicate", "overflow", "no_format"):
             self.dropped.labels(reason)
         for outcome in ("folded", "too_late"):
             self.late.labels(outcome)
