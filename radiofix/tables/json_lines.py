@@ -67,6 +67,8 @@ class _Reader:
         for field, cell in self._fields(value, "", depth):
             if not isinstance(cell, dict | list):
                 about[field] = cell
+            elif field != self._rssi and isinstance(value.get(self._rssi), dict):
+                continue  # as a worker does, whatever its numbers look like
             elif (
                 levels := cell.items() if isinstance(cell, dict) else self._levels(cell, value)
             ) is not None:

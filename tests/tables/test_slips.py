@@ -187,3 +187,9 @@ def test_odometers_and_a_bad_one(saved):
 def test_a_damaged_file_gets_our_own_words(saved, name):
     with pytest.raises(RadiofixError, match=r"Save it again( as .xlsx)?\.$"):
         read_survey(saved(name, ["PAR1", "x,y"]))
+
+
+@pytest.mark.parametrize("other", [{"tx_power": -59}, {"pitch": -30, "roll": -45}, [{"id": 7, "dbm": -95}]])
+def test_a_scan_with_its_levels_in_rssi_takes_none_from_other_fields(saved, other):
+    scan = {"device": "tag", "time": T0, "rssi": {"a": -60}, "other": other}
+    assert readings(read_scans(saved("s.jsonl", [json.dumps(scan)])).scans) == [{"a": -60}]
