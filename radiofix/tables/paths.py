@@ -70,6 +70,7 @@ def sheets_at(path: Path, hints: Hints, test: bool) -> Iterator[Sheet]:
     library: list[tuple[str, Content]] = []
     tables: dict[str, Content] = {}
     is_library = False
+    ending = pattern.removeprefix("**/")  # `match` starts from the right, and takes ** for exactly one folder
     for member, read in members:
         if PurePosixPath(member).name.startswith((".", "~$")):  # macOS's ._ twins, and Excel's lock files
             continue
@@ -77,7 +78,7 @@ def sheets_at(path: Path, hints: Hints, test: bool) -> Iterator[Sheet]:
             is_library = True
             if uji_library.is_chosen(member, pattern, test):
                 library.append((member, read()))
-        elif PurePosixPath(member).match(pattern) if pattern else member.lower().endswith(_TABLES):
+        elif PurePosixPath(member).match(ending) if pattern else member.lower().endswith(_TABLES):
             tables[member] = read()
     if library:
         yield uji_library.library_sheet(str(path), library)

@@ -193,3 +193,10 @@ def test_a_damaged_file_gets_our_own_words(saved, name):
 def test_a_scan_with_its_levels_in_rssi_takes_none_from_other_fields(saved, other):
     scan = {"device": "tag", "time": T0, "rssi": {"a": -60}, "other": other}
     assert readings(read_scans(saved("s.jsonl", [json.dumps(scan)])).scans) == [{"a": -60}]
+
+
+def test_a_double_star_takes_the_top_folder_too(saved, tmp_path):
+    (tmp_path / "east").mkdir()
+    for name in ("monday.csv", "east/tuesday.csv"):
+        saved(name, ["x,y,ap,rssi", "1,1,a,-60"])
+    assert len(read_survey(tmp_path / "**/*.csv")) == 2
