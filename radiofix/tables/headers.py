@@ -70,6 +70,9 @@ _KNOWN = {
     for tier in tiers
     for name in tier.split()
 }
+_POSITIONS = {
+    name for role, tiers in _PLACE_NAMES.items() for tier in (*_NAMES[role], *tiers) for name in tier.split()
+}
 
 
 def plain(header: str) -> str:
@@ -86,6 +89,11 @@ def unit(header: str) -> str:
 def is_known(header: str) -> bool:
     """Whether it names a role."""
     return plain(header) in _KNOWN
+
+
+def is_position(header: str) -> bool:
+    """Whether it names a coordinate, though the table may take its positions from other columns."""
+    return plain(header) in _POSITIONS
 
 
 def unique_headers(cells: Sequence[str]) -> list[str]:

@@ -11,8 +11,8 @@ from radiofix.errors import RadiofixError
 from radiofix.signals.arrays import Float64s
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
 from radiofix.tables.cells import numbers, trimmed
-from radiofix.tables.headers import listed, plain
 from radiofix.tables.levels import NOT_HEARD_MARKS, TO_DBM, Levels
+from radiofix.tables.headers import is_position, listed, plain
 from radiofix.tables.sheet import ROW, Column, Say, Sheet
 
 _DECORATION = re.compile(r"^rssi?[ _:-]+(?=.*\D)|[ _]rssi?$| ?[(\[]dbm[)\]]$", re.IGNORECASE)
@@ -71,7 +71,7 @@ def _lacks_signs(column: Column) -> bool:
 
 def _if_levels(column: Column) -> Float64s | None:
     """The column's numbers, if they could be nothing but signal levels."""
-    if _OTHER_QUANTITY.fullmatch(plain(column.values.name)):
+    if is_position(column.values.name) or _OTHER_QUANTITY.fullmatch(plain(column.values.name)):
         return None
     try:
         read = numbers(column)

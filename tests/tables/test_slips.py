@@ -200,3 +200,8 @@ def test_a_double_star_takes_the_top_folder_too(saved, tmp_path):
     for name in ("monday.csv", "east/tuesday.csv"):
         saved(name, ["x,y,ap,rssi", "1,1,a,-60"])
     assert len(read_survey(tmp_path / "**/*.csv")) == 2
+
+
+def test_a_second_position_in_a_wide_table_is_no_ap(saved):
+    lines = ["x,y,gps_lat,gps_lon,a,b", "1,1,-33.45,-70.66,-60,-70"]
+    assert readings(read_survey(saved("s.csv", lines)).scans) == [{"a": -60, "b": -70}]
