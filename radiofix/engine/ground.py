@@ -191,4 +191,6 @@ def confine(
                 held_s = 0.0
         xy[row, 0], xy[row, 1] = shown.real, shown.imag
         if steps.advances[row]:
-            before, before_key, before_ms, place.held_s = shown, grid_key, steps.time_ms[row], held_s
+            # To the millimetre, as the next batch would find it in `place`.
+            before = complex(np.rint(shown.real * 1000) / 1000, np.rint(shown.imag * 1000) / 1000)
+            before_key, before_ms, place.held_s = grid_key, steps.time_ms[row], held_s
