@@ -17,11 +17,12 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A stream that becomes the file at `path` if the block ends well. Otherwise the file stays as it was."""
-    target = Path(os.path.realpath(Path(path).expanduser()))
+    given = Path(path).expanduser()
+    target = Path(os.path.realpath(given))
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
-        if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
-            with target.open("wb") as stream:
+        if given.exists() and not given.is_file():  # a pipe cannot be replaced, and may have no real path
+            with given.open("wb") as stream:
                 yield stream
             return
         if target.exists():
