@@ -221,7 +221,7 @@ def main(name: str, seconds: int, out: Path) -> None:
             shutil.rmtree(folder)
             os._exit(bool(findings))  # libFuzzer never returns
 
-    flags = ["-max_len=8192", "-timeout=60", "-verbosity=0", f"-artifact_prefix={out}/"]
+    flags = ["-max_len=8192", "-timeout=60", "-verbosity=0", "-rss_limit_mb=8000", f"-artifact_prefix={out}/"]
     atheris.Setup([sys.argv[0], str(corpus), *flags], run, custom_mutator=_mutate)
     atheris.Fuzz()
 

@@ -131,7 +131,7 @@ def _message_findings(subject: str, sample: TopicSample, decoded: Decoded) -> It
             "problem",
             "levels",
             f"Nothing is heard in {empty / len(scans):.0%} of {subject}.",
-            "Levels must be dBm, from -120 to below 0: a positive number means not heard.",
+            "Levels must be dBm, from -120 to -2: any other number means not heard.",
         )
 
 

@@ -26,6 +26,7 @@ from radiofix.signals.ids import respelt_aps
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import Survey
 
+REPORT = "changes.json"  # what adapting changed; it is no part of the model
 FORMAT_VERSION = 2
 MANIFEST, WEIGHTS, SURVEY = FILES = ("model.json", "weights.safetensors", "survey.parquet")
 
@@ -54,7 +55,7 @@ def save_model(model: Model, folder: str | PathLike[str]) -> None:
     """Writes the folder, replacing a model that is there."""
     folder = Path(folder).expanduser()
     check_destination(folder)
-    files, made = to_files(model), not folder.exists()
+    files, made, had_model = to_files(model), not folder.exists(), (folder / MANIFEST).exists()
     try:
         # Nothing is replaced until all is written, so a full disk cannot spoil the model that is there.
         with ExitStack() as written:
@@ -66,6 +67,8 @@ def save_model(model: Model, folder: str | PathLike[str]) -> None:
         if made:
             shutil.rmtree(folder, ignore_errors=True)
         raise
+    if had_model:
+        (folder / REPORT).unlink(missing_ok=True)
 
 
 def check_destination(folder: Path) -> None:

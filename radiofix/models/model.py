@@ -138,7 +138,7 @@ def _trainable(survey: Survey) -> Survey:
     """Without empty scans, APs and floors that have no scan, and device ids, which are personal data."""
     survey = survey.take(np.flatnonzero(np.diff(survey.scans.indptr)))
     if len(survey) == 0:
-        raise RadiofixError("The survey has no scan that heard an AP. Levels must be dBm, from -120 to -1.")
+        raise RadiofixError("The survey has no scan that heard an AP. Levels must be dBm, from -120 to -2.")
     scans = survey.scans
     heard = np.bincount(scans.ap, minlength=len(scans.aps)) > 0
     used_floors, floor = np.unique(survey.floor, return_inverse=True)

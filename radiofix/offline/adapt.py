@@ -10,7 +10,7 @@ import numpy as np
 from radiofix.errors import RadiofixError
 from radiofix.files import write_whole
 from radiofix.models.estimator import Training
-from radiofix.models.folder import save_model
+from radiofix.models.folder import REPORT, save_model
 from radiofix.models.model import Model, fit_model
 from radiofix.offline.api import Folder, check_model_out, load, read_beside
 from radiofix.offline.new_ids import read_new_ids
@@ -25,8 +25,6 @@ from radiofix.upkeep.adapt.traffic import thinned
 from radiofix.upkeep.adapt.update import Declined, update_survey
 
 __all__ = ["REPORT", "Adaptation", "Declined", "adapt"]
-
-REPORT = "changes.json"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import lzma
 import tarfile
 import zipfile
@@ -56,15 +57,9 @@ def sheets_at(path: Path, hints: Hints, test: bool) -> Iterator[Sheet]:
         members = _in_archive(base)
     elif pattern:
         raise RadiofixError(f"{path} does not exist.")
-    elif path.suffix.lower() == ".gz":
-        with gzip.open(path) as packed:
-            content = packed.read(MAX_UNPACKED_BYTES + 1)
-        _check_size(path, len(content))
-        yield read_sheet(str(path.with_suffix("")), content, hints)
-        return
     else:
         # A pipe can be read only once.
-        yield read_sheet(str(path), path if path.is_file() else path.read_bytes(), hints)
+        yield _unzipped_sheet(path, path if path.is_file() else path.read_bytes(), hints)
         return
 
     library: list[tuple[str, Content]] = []
@@ -86,7 +81,16 @@ def sheets_at(path: Path, hints: Hints, test: bool) -> Iterator[Sheet]:
         raise RadiofixError(f"{path} matches none of the UJI Library's sets. Choose as in {base}/02/trn01.")
     else:
         for member in sorted(tables) if pattern and tables else [_only_table(path, list(tables), test)]:
-            yield read_sheet(str(base / member), tables[member], hints)
+            yield _unzipped_sheet(base / member, tables[member], hints)
+
+
+def _unzipped_sheet(path: Path, content: Content, hints: Hints) -> Sheet:
+    if path.suffix.lower() == ".gz":
+        with gzip.open(io.BytesIO(content) if isinstance(content, bytes) else content) as packed:
+            content = packed.read(MAX_UNPACKED_BYTES + 1)
+        _check_size(path, len(content))
+        path = path.with_suffix("")
+    return read_sheet(str(path), content, hints)
 
 
 def _only_table(path: Path, members: list[str], test: bool) -> str:

@@ -11,8 +11,8 @@ from radiofix.errors import RadiofixError
 from radiofix.signals.arrays import Float64s
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
 from radiofix.tables.cells import numbers, trimmed
-from radiofix.tables.levels import NOT_HEARD_MARKS, TO_DBM, Levels
 from radiofix.tables.headers import is_position, listed, plain
+from radiofix.tables.levels import NOT_HEARD_MARKS, TO_DBM, Levels
 from radiofix.tables.sheet import ROW, Column, Say, Sheet
 
 _DECORATION = re.compile(r"^rssi?[ _:-]+(?=.*\D)|[ _]rssi?$| ?[(\[]dbm[)\]]$", re.IGNORECASE)
@@ -63,7 +63,7 @@ def wide_readings(sheet: Sheet, cells: pl.DataFrame, headers: Sequence[str], say
 def _lacks_signs(column: Column) -> bool:
     """Whether it would hold levels if its numbers were negative, or in hundredths."""
     with suppress(RadiofixError):
-        size = np.abs(numbers(column))
+        size = np.abs(numbers(column)).clip(max=1e9)
         size = size[(size > 1) & ~np.isin(size, NOT_HEARD_MARKS)]
         return len(size) > 0 and 10 <= np.median(size) <= 12_000
     return False

@@ -1,5 +1,6 @@
 """Tables with a slip or a tool's habit in them, against the clean table."""
 
+import gzip
 import json
 from dataclasses import replace
 
@@ -205,3 +206,15 @@ def test_a_double_star_takes_the_top_folder_too(saved, tmp_path):
 def test_a_second_position_in_a_wide_table_is_no_ap(saved):
     lines = ["x,y,gps_lat,gps_lon,a,b", "1,1,-33.45,-70.66,-60,-70"]
     assert readings(read_survey(saved("s.csv", lines)).scans) == [{"a": -60, "b": -70}]
+
+
+def test_wildcards_take_gzipped_tables(tmp_path):
+    for day in (1, 2):
+        (tmp_path / f"day-{day}.csv.gz").write_bytes(gzip.compress(b"x,y,ap,rssi\n%d,1,a,-60\n" % day))
+    assert read_survey(tmp_path / "day-*.csv.gz").xy[:, 0].tolist() == [1, 2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_column_of_huge_numbers_is_no_ap(saved):
+    with pytest.raises(RadiofixError, match="found neither"):
+        read_scans(saved("huge.csv", ["a", "1e308", "1e308"]))
