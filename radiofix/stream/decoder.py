@@ -49,6 +49,7 @@ class FastScanDecoder(ScanDecoder):
     def __init__(self, known_aps: Sequence[str] = ()) -> None:
         super().__init__(known_aps)
         self._table, self._learnt, self._messages = np.zeros(1, _SPELLING), 0, 0
+        self._learnt_from = self._ap_numbers
 
     def decode(self, messages: Sequence[bytes | None], record_ms: Int64s, now_ms: int) -> Decoded:
         numbers, whole = self._learn_spellings(), [message or b"" for message in messages]
@@ -62,7 +63,6 @@ class FastScanDecoder(ScanDecoder):
         rest = lifted.rest[: lifted.bounds[-1]].tobytes()
         decoded = super().decode([rest[a:b] for a, b in pairwise(lifted.bounds.tolist())], record_ms, now_ms)
         if self._ap_numbers is not numbers:  # it has numbered the unknown APs afresh
-            self._table, self._learnt = np.zeros(1, _SPELLING), 0
             return super().decode(messages, record_ms, now_ms)
         scans, rows, rejects = decoded.scans, decoded.rows, decoded.rejects
         if rejects:  # their details must quote the whole messages
@@ -81,7 +81,8 @@ class FastScanDecoder(ScanDecoder):
     def _learn_spellings(self) -> dict[str, int]:
         """Takes into the table those that the ordinary decoder has met since the last batch."""
         numbers = self._ap_numbers
-        if 2 * len(numbers) >= len(self._table):
+        if numbers is not self._learnt_from or 2 * len(numbers) >= len(self._table):
+            self._learnt_from = numbers
             self._table, self._learnt = np.zeros(4 << len(numbers).bit_length(), _SPELLING), 0
         if new := dict(islice(reversed(numbers.items()), len(numbers) - self._learnt)):
             _insert(

@@ -64,3 +64,9 @@ def test_plain_scans_skip_the_ordinary_decoder_even_as_it_forgets_spellings(smal
     )
     FastScanDecoder(small_walks.scans.aps).decode(batch, np.full(len(batch), NOW_MS), NOW_MS)
     assert max(sizes) < 100 < min(map(len, batch))
+
+
+def test_a_reject_in_the_batch_that_passes_the_limit_on_spellings(monkeypatch):
+    monkeypatch.setattr(wire, "_MOST_SPELLINGS", 3)
+    batch = [b'{"device":"d","rssi":{"new-%d":-60}}' % number for number in range(4)]
+    assert_same([batch[:2], [*batch[2:], b"junk"], batch[:1], batch[:1]])
