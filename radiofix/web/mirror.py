@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from redis.asyncio import Redis
@@ -39,11 +39,16 @@ class Mirror:
         self.view = view
         self._cursor = b"0"
         self._seq = 0
+        self._to_recheck: list[str] = []
         self._read_up_to_s = -math.inf  # the view holds every write before this moment
 
     def is_current(self, since_s: float) -> bool:
         """Whether the view is keeping up with Redis, and holds every write before `since_s`."""
         return not self.trouble and self._read_up_to_s > max(since_s, time.monotonic() - _CURRENT_FOR_S)
+
+    def recheck(self, devices: Iterable[str]) -> None:
+        """Has `follow` read these devices anew, as when the view may have dropped their last-seen fixes."""
+        self._to_recheck += devices
 
     async def load(self) -> None:
         """Fills the view, which answers meanwhile, from the keys that list devices."""
@@ -67,7 +72,8 @@ class Mirror:
                         self._read_up_to_s = asked_s
                     if (now_s := time.monotonic()) > sweep_s:
                         sweep_s = now_s + _WAIT_MS / 1000
-                        await self._refresh(self.view.expired(now_s))
+                        due, self._to_recheck = self._to_recheck, []
+                        await self._refresh(self.view.expired(now_s) + due)
                 except _GapError:
                     await self.load()
             except RedisError as error:

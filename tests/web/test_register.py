@@ -177,6 +177,9 @@ def test_edits_are_taken_up_and_a_broken_one_is_not(crowd):
     wait_until(lambda: metric("site_broken"))
     assert client.where("bed 9").type == "Bed"
 
+    assets.write_text(ASSETS)
+    wait_until(lambda: "p3" in ids(client.devices(silent=True)))
+
 
 def test_forgetting_leaves_a_line_in_the_log_that_names_no_device(crowd, caplog):
     crowd.serve()
