@@ -97,6 +97,15 @@ class ReleaseStore:
 
         return await self._update(change, {})
 
+    async def trust(self, accepted: Releases) -> None:
+        """Notes that a worker found the current model to be of its site. Later ones are compared with it."""
+
+        def change(old: Releases) -> Releases:
+            same = old.changed_ms == accepted.changed_ms
+            return msgspec.structs.replace(old, trusted=True) if same else old
+
+        await self._update(change, {})
+
     async def keep_first(self, release: Release, files: Files) -> None:
         """Keeps the model that workers served before anything was published, for a rollback."""
 

@@ -120,3 +120,5 @@ class Rollout:
                 self.loaded = loaded
                 log.info("Serving %r.", self.loaded.model)
         self.seen, self.refusal = releases, refusal
+        if not (releases.trusted or refusal):  # else a restart would compare it with an ever older folder
+            await self._store.trust(releases)

@@ -49,6 +49,7 @@ def test_publish_refuse_roll_back_and_restart(rig, cli, new_folder, tmp_path):
         assert "Workers serving it: 1" in models("publish", new_folder).stdout
     assert served(worker) == {new_id}
     assert listed() == [["*", new_id, "1"], [old_id, "0"]]
+    assert b'"trusted":true' in rig.redis.get(rig.keys.releases(rig.settings.group))
     history = rig.read(rig.settings.fixes_topic)
     assert sorted((fix["device"], fix["time"]) for fix in history) == sorted(
         zip(rig.devices[: rig.sent], rig.times_ms, strict=False)
