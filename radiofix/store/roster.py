@@ -47,9 +47,9 @@ class Roster:
         await self._registers.put(name, serving.model_id, register)
         await self._redis.set(self._keys.source(self._settings.group), serving.topic, px=STATE_TTL_MS)
 
-    async def registers(self) -> set[bytes]:
+    async def registers(self, *, prune: bool = False) -> set[bytes]:
         """The digests of all workers that write to this prefix, whatever their group."""
-        return {entry.content for entry in (await self._registers.read(prune=True)).values()}
+        return {entry.content for entry in (await self._registers.read(prune=prune)).values()}
 
     async def leave(self, name: str) -> None:
         await self._serving.remove(name)

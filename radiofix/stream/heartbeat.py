@@ -79,7 +79,7 @@ class Heartbeat:
                 self._register = ids and hashlib.blake2b(ids, digest_size=8).digest()
             await pause(TICK_S)  # so that workers that start together know of each other
             with suppress(RedisError):
-                agreed = await roster.registers() <= {b"", self._register}
+                agreed = await roster.registers(prune=True) <= {b"", self._register}
                 if swept != (due := (self._register, agreed, (ticks := ticks + 1) // _SWEEP_TICKS)):
                     await follow_register(self.redis, keys, site.names, prune=agreed)
                     swept = due
