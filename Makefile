@@ -14,7 +14,7 @@ demo: $(if $(findstring --model,$(ARGS)),$(READY),$(DEMO_READY))
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

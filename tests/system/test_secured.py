@@ -161,10 +161,12 @@ def test_the_worker_needs_no_more_rights_in_kafka_than_the_docs_list(new_rig, br
     rig = new_rig(kafka=broker.address)
     provide(rig.settings)
     worker = start_worker(rig, **login(*way))
+    rig.send(1)  # until the producer knows the topic's partitions, it may drop a record that names one
     rig.producer.produce(rig.settings.scans_topic, b"not a scan", partition=0)
     rig.send()
     rig.wait_fresh(worker)
     rig.assert_as_undisturbed()
+    assert len(read_topic(rig.settings, rig.settings.scans_topic)) == rig.sent + 1
     assert len(read_topic(rig.settings, rig.settings.rejects_topic)) == 1
     assert worker.child.stop() == 0
     assert PASSWORD not in worker.child.output()

@@ -169,6 +169,7 @@ def test_the_redis_rights_that_the_api_page_lists(site_file):
 
 def test_the_apis_examples(settings, cli, site_file):
     page, port = ROOT / "docs/api.md", free_port()
+    site_file.write_text(site_file.read_text().replace('"Pump 12"', '{ name = "Pump 12", type = "pump" }'))
     cli.start("ingest", "--port", port, settings=settings).wait_for(f":{port}")
     with closing(Stack(settings, site_file)) as stack:
         stack.store(fix(PUMP, 5, 4, zone="ward"))
