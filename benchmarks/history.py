@@ -33,7 +33,7 @@ from radiofix.embedded.children import LOOPBACK, ChildProcess, free_port
 from radiofix.engine.engine import Engine
 from radiofix.history.layouts import DAY_MS, HOUR_MS, OPEN_HOUR, STAYS
 from radiofix.history.maintenance import FILE_ROWS, FINAL_LEVEL
-from radiofix.history.stays import Move, Stays, moves_frame
+from radiofix.history.stays import StayTracker, StoredMove, moves_frame
 from radiofix.history.table import HistoryTable
 from radiofix.history.tables import Tables
 from radiofix.models.estimator import Training
@@ -101,8 +101,8 @@ def _fill(table: HistoryTable, rows: pl.DataFrame, devices: int, hours: range, r
 
 
 def build(folder: Path, devices: int, asked_ms: int) -> None:
-    moves = [msgspec.json.decode(line, type=Move) for line in simulate(folder)]
-    stays = Stays(pl.DataFrame(schema=STAYS.columns))
+    moves = [msgspec.json.decode(line, type=StoredMove) for line in simulate(folder)]
+    stays = StayTracker(pl.DataFrame(schema=STAYS.columns))
     moves = [move for move in moves if stays.follow(move) and move.time >= START_MS]
     ended, parked = (
         (stays := stays.take_rows()).filter(pl.col("until") >= START_MS),
