@@ -28,7 +28,7 @@ from radiofix.models.kinds import DEFAULT_KIND
 
 # Scans a second, and devices.
 LOADS = ((10, 10), (5000, 10_000))
-_TIME = re.compile(rb'"time":(\d+)')
+_FIX = re.compile(rb'"device":"([^"]*)","time":(\d+)')
 
 
 def delays_ms(under_test: Pipeline, traffic: Iterator[int]) -> tuple[np.ndarray, int]:
@@ -38,19 +38,21 @@ def delays_ms(under_test: Pipeline, traffic: Iterator[int]) -> tuple[np.ndarray,
     def read_feed() -> None:
         entries.extend(under_test.redis.xrange(under_test.keys.feed, b"(" + entries[-1][0]))
 
-    read_at, sent = time.monotonic(), 0
+    read_at, sent, began_ms = time.monotonic(), 0, time.time_ns() // 1_000_000
     for sent in traffic:  # noqa: B007
         if time.monotonic() > read_at:  # the feed keeps only a few seconds
             read_feed()
             read_at += 0.1
     time.sleep(1)
     read_feed()
-    delays = [
-        int(entry.partition(b"-")[0]) - int(time_ms)
-        for entry, fields in entries[1:]
-        for time_ms in _TIME.findall(fields[b"fixes"])
-    ]
-    return np.array(delays), sent
+    # A change of zones writes a device's last fix again. Only a fix's first writing answers a scan.
+    delays = {
+        (device, time_ms): int(entry.partition(b"-")[0]) - int(time_ms)
+        for entry, fields in entries[:0:-1]
+        for device, time_ms in _FIX.findall(fields[b"fixes"])
+        if int(time_ms) >= began_ms
+    }
+    return np.array(list(delays.values())), sent
 
 
 def rows(kafka: str, site: Site, kind: str, seconds: float, checkout: Path) -> Iterator[list[object]]:

@@ -13,7 +13,8 @@ def occupancy(view: View, types: Collection[str] = (), permitted: Collection[str
     """Places count the devices of `types`, and the rest is of those `permitted`. No types stands for all."""
     directory, site = view.directory, view.directory.site
     live, listed = view.is_live(), directory.is_among(permitted)
-    rows, seen = (np.flatnonzero(live & among[view.type]) for among in (directory.is_among(types), listed))
+    seen = live & listed[view.type] if permitted else live
+    rows = live & directory.is_among(types)[view.type] if types else live
     floors = Counter(dict.fromkeys(site.floors, 0))
     zones = Counter({(zone.floor, zone.name): 0 for zone in site.zones})
     by_place = np.bincount(view.place[rows], minlength=len(view.places) + 1).tolist()
@@ -27,7 +28,7 @@ def occupancy(view: View, types: Collection[str] = (), permitted: Collection[str
         [FloorCount(*each) for each in floors.items()],
         [ZoneCount(*place, devices) for place, devices in zones.items()],
         [TypeCount(name, by_type[n]) for n, name in enumerate(directory.types.values(), 1) if listed[n]],
-        int(view.time_ms[seen].max()) if len(seen) else None,
+        int(view.time_ms.max(where=seen, initial=0)) or None,
     )
 
 

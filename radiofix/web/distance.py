@@ -27,7 +27,9 @@ def distances_m(site: Site, point: Point, floor: str, xy: Float64s) -> Float64s:
         here = end.earth.to_metres(*start.earth.to_degrees(here))
     elif _building(floor) != _building(point.floor):
         return np.full(len(xy), np.inf)
-    return np.hypot(*(xy - here).T) + STOREY_M * _storeys_between(site, point.floor, floor)
+    return np.sqrt((xy[:, 0] - here[0, 0]) ** 2 + (xy[:, 1] - here[0, 1]) ** 2) + STOREY_M * _storeys_between(
+        site, point.floor, floor
+    )
 
 
 def _storeys_between(site: Site, start: str, end: str) -> int:

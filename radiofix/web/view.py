@@ -136,11 +136,12 @@ class View:
         if not wanted.silent:
             chosen &= np.isfinite(self._expires_s[rows])
         if wanted.device or wanted.radius is not None:
-            numbers = np.arange(len(self.place))[rows]
+            numbers = np.arange(len(self.place)) if isinstance(rows, slice) else rows
             if wanted.device:
                 chosen &= np.isin(numbers, [self.slots.get(device, -1) for device in wanted.device])
             if wanted.radius is not None:
-                chosen[chosen] = self._distances_m(numbers[chosen], wanted) <= wanted.radius
+                near = np.flatnonzero(chosen)
+                chosen[near] = self._distances_m(numbers[near], wanted) <= wanted.radius
         return chosen
 
     def nearest_first(self, rows: Int64s, wanted: Filter, limit: int) -> Int64s:
@@ -164,7 +165,7 @@ class View:
     def _distances_m(self, rows: Int64s, wanted: Filter) -> Float64s:
         site, point = self.directory.site, Point(wanted.floor or "", wanted.x or 0.0, wanted.y or 0.0)
         if not wanted.any_floor:
-            return distances_m(site, point, point.floor, self._xy[rows])
+            return distances_m(site, point, point.floor, self._xy.take(rows, axis=0))
         labels, floor_of = np.unique([floor for floor, _ in self.places], return_inverse=True)
         apart_m, floors = np.zeros(len(rows)), floor_of[self.place[rows] - 1]
         for number, label in enumerate(labels.tolist()):
