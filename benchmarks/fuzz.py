@@ -44,16 +44,20 @@ _VALUES = [
 
 def messages(folder: Path) -> Target:
     from radiofix.signals.wire import ReportDecoder, ScanDecoder, encode_scans
+    from radiofix.stream.decoder import FastScanDecoder
 
     scan = {"device": "tag", "time": NOW_MS, "rssi": {MAC: -60, "hall": None}, "heading": 9, "moving": True}
     report = {"receiver": MAC, "time": "2026-03-14T09:30:00Z", "rssi": {"tag": -60}}
-    decoders = ScanDecoder([MAC]), ReportDecoder()
+    decoders, workers = (ScanDecoder([MAC]), ReportDecoder()), FastScanDecoder([MAC])
 
     def parse(variant: int, body: bytes) -> None:
         sound = json.dumps((scan, report)[variant % 2]).encode()
         decoded = decoders[variant % 2].decode([sound, body, sound], np.full(3, NOW_MS), NOW_MS)
         assert {0, 2} <= set(decoded.rows.tolist()) and len(decoded.scans) + len(decoded.rejects) == 3
-        encode_scans(decoded.scans)
+        messages = encode_scans(decoded.scans)
+        if variant % 2 == 0:
+            fast = workers.decode([sound, body, sound], np.full(3, NOW_MS), NOW_MS)
+            assert (encode_scans(fast.scans), sorted(fast.rejects)) == (messages, sorted(decoded.rejects))
 
     seeds = [scan | {"odometer": [1.5, 2]}, report, scan | {"time": "5"}, report | {"device": 7, "rssi": -60}]
     return parse, list(enumerate(map(json.dumps, seeds)))
@@ -187,7 +191,7 @@ def main(name: str, seconds: int, out: Path) -> None:
     folder = Path(tempfile.mkdtemp())
     # numba cannot compile instrumented code.
     with atheris.instrument_imports(
-        include=["radiofix"], exclude=["radiofix.tables.grouping", "radiofix.jit"]
+        include=["radiofix"], exclude=["radiofix.tables.grouping", "radiofix.stream.decoder", "radiofix.jit"]
     ):
         parse, seeds = TARGETS[name](folder)
     (corpus := folder / "corpus").mkdir()

@@ -173,10 +173,10 @@ def new_rig(cli, new_settings, small_world, knn_folder, small_site):
     """Makes a `Rig`, on the run's servers unless told of others."""
     from tests.rig import Rig
 
-    def make(**overrides):
+    def make(motion=False, site=small_site, **overrides):
         settings = new_settings(**overrides)
         settings = replace(settings, fixes_topic=f"{settings.group}.fixes")
-        return Rig(cli, settings, small_world, knn_folder, small_site)
+        return Rig(cli, settings, small_world, knn_folder, site, motion)
 
     return make
 

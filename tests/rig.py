@@ -70,10 +70,10 @@ class Worker:
 class Rig:
     """Forty phones scan once a second for the minute before now. Each scan gives a fix of its own."""
 
-    def __init__(self, cli, settings, world, folder, site_file):
+    def __init__(self, cli, settings, world, folder, site_file, motion=False):
         self.cli, self.settings, self.folder, self.site_file = cli, settings, folder, site_file
         self.keys, self.redis = Keys(settings.redis_prefix), redis.Redis.from_url(settings.redis)
-        scans = Crowd(world, DEVICES).between(START_MS, START_MS + 1000 * SECONDS).scans
+        scans = Crowd(world, DEVICES, motion=motion).between(START_MS, START_MS + 1000 * SECONDS).scans
         scans = replace(scans, time_ms=scans.time_ms - START_MS + 1000 * (int(time.time()) - SECONDS))
         self.devices, self.times_ms, self.messages = (
             scans.device.tolist(),

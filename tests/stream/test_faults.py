@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from infra.services import Kafka, Redis
 from radiofix.kafka.topics import PARTITIONS
+from radiofix.simulator import write_site
 from tests.rig import DEVICES, assert_none_applied_twice, under_traffic
 from tests.support import skip_if_unavailable, wait_until
 
@@ -47,8 +48,11 @@ def test_workers_joining_and_leaving(rig):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
-def test_a_worker_ended_in_mid_batch(new_rig, own_redis, how):
-    rig = new_rig(redis=own_redis.url)
+def test_a_worker_ended_in_mid_batch(new_rig, own_redis, how, small_world, tmp_path):
+    """The one that is killed has the most to hand on: odometers among walls."""
+    killed = how == signal.SIGKILL
+    site = write_site(tmp_path, [small_world], walls=killed)
+    rig = new_rig(motion=killed, site=site, redis=own_redis.url)
     victim, heir = rig.start(), rig.start()
     victim.wait_ready(PARTITIONS // 2)
     rig.send(50)
