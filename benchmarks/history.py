@@ -148,7 +148,7 @@ def _get(connection: HTTPConnection, path: str) -> tuple[float, bytes]:
     connection.request("GET", path)
     answer = connection.getresponse()
     body = answer.read()
-    assert answer.status == 200 or "live" in path, body
+    assert answer.status == 200 or "live" in path or b"Ask for" in body, body
     return 1000 * (time.perf_counter() - began), body
 
 
@@ -172,6 +172,7 @@ def _rows(folder: Path, day_ms: int, port: int, server: psutil.Process) -> Itera
             10,
             lambda n: f"/v1/devices?floor=east/1&limit=99999&at={day_ms + n * 4_000_000}",
         ),
+        "A day's stays in a zone": (3, lambda _: f"/v1/stays?{zone}&{day}"),
         "A week's stays in a zone": (3, lambda _: f"/v1/stays?{zone}&{week}"),
         "A day's dwell in every zone": (1, lambda _: f"/v1/dwell?{day}"),
         "An hour's heat on a floor": (
@@ -196,7 +197,8 @@ def _rows(folder: Path, day_ms: int, port: int, server: psutil.Process) -> Itera
         done.set()
         looking.join()
         ms, rows = statistics.median(each for each, _ in answers), max(answers[-1][1].count(b"{") - 1, 1)
-        yield [name, f"{rows:,}", f"{ms:,.0f}", f"{cpu_ms:,.0f}", f"{max(live_ms, default=0):.0f}"]
+        found = "refused: too many" if answers[-1][1].startswith(b'{"error"') else f"{rows:,}"
+        yield [name, found, f"{ms:,.0f}", f"{cpu_ms:,.0f}", f"{max(live_ms, default=0):.0f}"]
 
 
 def main() -> None:
