@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from radiofix.cli.options import EXISTING, pairs, with_settings
+from radiofix.cli.options import EXISTING, env_option, pairs, with_settings
 from radiofix.errors import RadiofixError
 from radiofix.settings import Settings, variable
 
@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 
 
 def _option(name: str, meaning: str, **details: Any) -> Any:
-    envvar = variable(name.replace("-", "_"))
     details.setdefault("show_default", bool(details.setdefault("default", "")))
-    return click.option(f"--{name}", envvar=envvar, show_envvar=True, help=meaning, **details)
+    return env_option(name, help=meaning, **details)
 
 
 @click.command()

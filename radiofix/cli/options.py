@@ -26,6 +26,35 @@ site_option = click.option(
 )
 
 
+def env_option(name: str, **details: Any) -> Callable[[Any], Any]:
+    """The flag `--name`, which can also be given as a RADIOFIX_ variable."""
+    return click.option(f"--{name}", envvar=variable(name.replace("-", "_")), show_envvar=True, **details)
+
+
+def token_option(name: str, meaning: str) -> Callable[[Any], Any]:
+    return env_option(name, default="", show_default=False, help=meaning)
+
+
+def page_options(page: str, port: int) -> Callable[[Command], Command]:
+    """--host, --port and --write-token, for a command that serves a page which changes files."""
+    options = (
+        click.option(
+            "--host", default="127.0.0.1", help=f"Address of {page}; 0.0.0.0 to open it on a phone."
+        ),
+        click.option(
+            "--port", type=click.IntRange(0, 65_535), default=port, help="Its port; 0 picks a free one."
+        ),
+        token_option("write-token", "The page's token. Beyond loopback, one is made up if none is given."),
+    )
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
 def with_settings(*prefixes: str) -> Callable[[Command], Command]:
     """Adds a flag for each setting whose name starts with one of `prefixes`, and passes `settings`."""
     chosen = [each for each in fields(Settings) if each.name.startswith(prefixes)]

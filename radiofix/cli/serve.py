@@ -1,21 +1,15 @@
 """`radiofix serve`"""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from radiofix.cli.history import history_option
-from radiofix.cli.options import site_option, with_settings
-from radiofix.settings import Settings, variable
+from radiofix.cli.options import site_option, token_option, with_settings
+from radiofix.settings import Settings
 
 _PORT = click.IntRange(0, 65_535)
-
-
-def _token(name: str, meaning: str) -> Callable[[Any], Any]:
-    flag, envvar = f"--{name.replace('_', '-')}", variable(name)
-    return click.option(flag, default="", show_default=False, envvar=envvar, show_envvar=True, help=meaning)
 
 
 @click.command()
@@ -24,9 +18,11 @@ def _token(name: str, meaning: str) -> Callable[[Any], Any]:
 @click.option("--host", default="127.0.0.1", help="Address to listen on. Any but loopback needs a token.")
 @click.option("--port", type=_PORT, default=8080, help="Port of the API and the map; 0 picks a free one.")
 @click.option("--metrics-port", type=_PORT, help="Also serve occupancy and API metrics for Prometheus.")
-@_token("read_token", "Token that may look up devices. Prefer the variable: others can see flags.")
-@_token("write_token", "Token that may also forget devices.")
-@_token("limited_tokens", "Read tokens that see only some types of device, as TOKEN:type,type;TOKEN:type.")
+@token_option("read-token", "Token that may look up devices. Prefer the variable: others can see flags.")
+@token_option("write-token", "Token that may also forget devices.")
+@token_option(
+    "limited-tokens", "Read tokens that see only some types of device, as TOKEN:type,type;TOKEN:type."
+)
 @with_settings("redis")
 def serve(
     site_file: Path | None,

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from radiofix.cli.options import site_option, with_settings
-from radiofix.settings import Settings, variable
+from radiofix.cli.options import page_options, site_option, with_settings
+from radiofix.settings import Settings
 
 _STAND_S = 20
 
@@ -39,18 +39,7 @@ def _point(
 )
 @click.option("--undo", is_flag=True, help="Remove the last stand or line from FILE.")
 @click.option("--coverage", is_flag=True, help="Say where FILE is thin.")
-@click.option(
-    "--host", default="127.0.0.1", help="Address of the survey page; 0.0.0.0 to open it on a phone."
-)
-@click.option("--port", type=click.IntRange(0, 65_535), default=8082, help="Its port; 0 picks a free one.")
-@click.option(
-    "--write-token",
-    default="",
-    show_default=False,
-    envvar=variable("write_token"),
-    show_envvar=True,
-    help="The page's token. Beyond loopback, one is made up if none is given.",
-)
+@page_options("the survey page", 8082)
 @with_settings("kafka", "scans_topic", "schema_registry")
 def survey(
     file: Path, site_file: Path | None, undo: bool, coverage: bool, settings: Settings, **given: Any

@@ -4,15 +4,13 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import click
 
-from radiofix.cli.options import EXISTING, site_option, with_settings
+from radiofix.cli.options import EXISTING, env_option, site_option, with_settings
 from radiofix.errors import RadiofixError
-from radiofix.settings import variable
 
 _THREAD_POOLS = (
     "OMP_NUM_THREADS",
@@ -23,40 +21,36 @@ _THREAD_POOLS = (
 )
 
 
-def _option(name: str, **options: Any) -> Callable[[Any], Any]:
-    return click.option(f"--{name}", envvar=variable(name.replace("-", "_")), show_envvar=True, **options)
-
-
 @click.command()
 @click.argument("folder", metavar="DIR", type=EXISTING)
 @site_option
-@_option("processes", type=click.IntRange(1), default=1, help="Workers to run. One keeps one core busy.")
-@_option("metrics-host", default="127.0.0.1", help="Where /metrics, /healthz and /readyz listen.")
-@_option(
+@env_option("processes", type=click.IntRange(1), default=1, help="Workers to run. One keeps one core busy.")
+@env_option("metrics-host", default="127.0.0.1", help="Where /metrics, /healthz and /readyz listen.")
+@env_option(
     "metrics-port",
     type=click.IntRange(0, 65535),
     show_default="the first free one from 9410",
     help="Their port; 0 for any. Further processes take the ports after it.",
 )
-@_option(
+@env_option(
     "silence",
     type=click.FloatRange(1, 7 * 86_400),
     default=300.0,
     help="Seconds of silence after which a device is lost and its fix expires.",
 )
-@_option(
+@env_option(
     "max-devices",
     type=click.IntRange(1),
     default=200_000,
     help="Devices in each worker's memory. Past this, the longest silent leave.",
 )
-@_option(
+@env_option(
     "fetch-wait-ms",
     type=click.IntRange(1, 2_000),
     default=500,
     help="How long an idle fetch waits at the broker.",
 )
-@_option("verbose", is_flag=True, help="Also log what Faust and aiokafka have to say.")
+@env_option("verbose", is_flag=True, help="Also log what Faust and aiokafka have to say.")
 @with_settings("kafka", "group", "scans", "events", "rejects", "fixes", "moves", "record", "schema", "redis")
 def worker(processes: int, metrics_port: int | None, **options: Any) -> None:
     """Turn scans from Kafka into fixes in Redis, with the model in DIR.

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from aiohttp import web
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from prometheus_client import CollectorRegistry, Counter, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -22,7 +21,6 @@ from radiofix.history.writer import OUTCOMES, Bookmark, HistoryWriter
 from radiofix.kafka.reader import open_reader
 from radiofix.kafka.records import Record
 from radiofix.kafka.topics import MOVES_CONFIG, ensure_topics
-from radiofix.service.listener import listening
 from radiofix.service.probes import Probes
 from radiofix.service.status import Status
 from radiofix.service.tasks import pause, supervised
@@ -56,10 +54,11 @@ class RecorderConfig:
 async def run_recorder(job: RecorderConfig, stop: asyncio.Event) -> None:
     """Runs until `stop` is set, and commits what it has read before it returns."""
     recorder = Recorder(job, stop)
-    probes = web.Application()
-    probes.add_routes(Probes(recorder.registry, recorder.status.obstacles).routes())
-    ports = _METRICS_PORTS if job.metrics_port is None else [job.metrics_port]
-    async with listening(probes, job.metrics_host, ports, "--metrics-port") as url, supervised() as start:
+    probes = Probes(recorder.registry, recorder.status.obstacles)
+    async with (
+        probes.listening(job.metrics_host, job.metrics_port, _METRICS_PORTS) as url,
+        supervised() as start,
+    ):
         log.info("Metrics: %s/metrics", url)
         running = start(recorder.run())
         await stop.wait()

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import cast
 
 import uvloop
-from aiohttp import web
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
@@ -22,7 +21,6 @@ from radiofix.kafka.connection import client_arguments, open_admin
 from radiofix.kafka.producer import open_producer
 from radiofix.kafka.registry import REGISTRY, Registry
 from radiofix.kafka.topics import ensure_topics, worker_topics
-from radiofix.service.listener import listening
 from radiofix.service.probes import Probes
 from radiofix.service.status import DEPENDENCIES, Status
 from radiofix.service.tasks import on_stop, pause, supervised
@@ -95,10 +93,8 @@ async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) 
     )
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        probes = web.Application()
-        probes.add_routes(Probes(metrics.registry, status.obstacles).routes())
-        ports = _METRICS_PORTS if config.metrics_port is None else [config.metrics_port]
-        url = await enter(listening(probes, config.metrics_host, ports, "--metrics-port"))
+        probes = Probes(metrics.registry, status.obstacles)
+        url = await enter(probes.listening(config.metrics_host, config.metrics_port, _METRICS_PORTS))
         log.info("Loaded %r. Metrics: %s/metrics", loaded.model, url)
         redis = await from_redis(lambda: enter(open_redis_async(settings, writing=True)))
         cluster = await from_kafka(lambda: _cluster_id(settings))

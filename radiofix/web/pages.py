@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ import shapely
 from aiohttp import web
 
 from radiofix.errors import RadiofixError
-from radiofix.service.access import Access, refusal
+from radiofix.service.access import Access, is_loopback, refusal
 from radiofix.service.clock import now_ms
 from radiofix.site.outlines import Outline
 from radiofix.site.site import Floor, Plan, Site, Zone
@@ -37,6 +38,12 @@ def json_answer(content: Any) -> web.Response:
     """`content` is JSON already if it is bytes."""
     body = content if isinstance(content, bytes) else msgspec.json.encode(content)
     return web.Response(body=body, content_type="application/json")
+
+
+def page_access(host: str, token: str) -> tuple[Access, str]:
+    """For a page that changes files, and what to add to its link. Beyond loopback a token is made up."""
+    made_up = "" if token or is_loopback(host) else secrets.token_hex(16)
+    return Access(write_token=token or made_up, public=PUBLIC), made_up and f"#token={made_up}"
 
 
 def page_application(access: Access, page: str) -> web.Application:

@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import hashlib
-import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -13,7 +12,7 @@ from aiohttp import web
 
 from radiofix.errors import RadiofixError
 from radiofix.files import replacing
-from radiofix.service.access import Access, is_loopback, refusal
+from radiofix.service.access import Access, refusal
 from radiofix.service.tasks import stop_signal
 from radiofix.site.mistakes import error_context
 from radiofix.site.schema import VERSION, parse_site, resolve, unwatched
@@ -22,7 +21,7 @@ from radiofix.web.editor.description import describe_draft
 from radiofix.web.editor.draft import Draft
 from radiofix.web.editor.edits import Edit
 from radiofix.web.editor.uploads import LARGEST_UPLOAD, PLANS, SeveralPagesError, keep_plan
-from radiofix.web.pages import PUBLIC, json_answer, page_application
+from radiofix.web.pages import json_answer, page_access, page_application
 
 
 class _Changes(msgspec.Struct, forbid_unknown_fields=True):
@@ -184,10 +183,9 @@ def editor_application(path: Path, access: Access) -> web.Application:
 
 async def serve_editor(path: Path, host: str, port: int, token: str, say: Callable[[str], None]) -> None:
     """Serves the editor until Ctrl-C."""
-    made_up = "" if token or is_loopback(host) else secrets.token_hex(16)
-    access = Access(write_token=token or made_up, public=PUBLIC)
+    access, fragment = page_access(host, token)
     async with access.listening(editor_application(path, access), host, port) as url:
         stop = stop_signal()
-        say(f"Site editor: {url}/{made_up and f'#token={made_up}'}")
+        say(f"Site editor: {url}/{fragment}")
         say(f"Save writes {path}. Ctrl-C ends the editor.")
         await stop.wait()

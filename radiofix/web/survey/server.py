@@ -1,6 +1,5 @@
 """The survey page's server. Several people may use it at once, each with a device of their own."""
 
-import secrets
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -12,7 +11,7 @@ import numpy as np
 from aiohttp import web
 
 from radiofix.errors import RadiofixError
-from radiofix.service.access import Access, is_loopback, refusal
+from radiofix.service.access import refusal
 from radiofix.service.clock import now_ms
 from radiofix.service.tasks import supervised
 from radiofix.settings import Settings
@@ -21,7 +20,7 @@ from radiofix.site.schema import Metres
 from radiofix.site.site import Site
 from radiofix.site.watch import Watched
 from radiofix.store.lookup import Names
-from radiofix.web.pages import PUBLIC, json_answer, map_application
+from radiofix.web.pages import json_answer, map_application, page_access
 from radiofix.web.search import search
 from radiofix.web.survey.coverage import coverage, spot_on
 from radiofix.web.survey.journal import LONGEST_TAKE_S
@@ -213,10 +212,9 @@ async def serving_survey(
 ) -> AsyncIterator[str]:
     """Serves the survey page until left, and yields the link that opens it."""
     host, port, token = address
-    made_up = "" if token or is_loopback(host) else secrets.token_hex(16)
-    access = Access(write_token=token or made_up, public=PUBLIC)
+    access, fragment = page_access(host, token)
     app = map_application(lambda: site.current, access, "survey.html")
     async with reading_scans(settings, labeller) as kafka_is_lost, supervised(site.follow()):
         app.add_routes(_SurveyPage(labeller, site, kafka_is_lost).routes())
         async with access.listening(app, host, port) as url:
-            yield f"{url}/{made_up and f'#token={made_up}'}"
+            yield f"{url}/{fragment}"
