@@ -1,4 +1,8 @@
-"""The exceptions that users are meant to see."""
+"""The exceptions that users are meant to see, and how a message lists names."""
+
+from collections.abc import Sequence
+
+_LONGEST_NAME = 256  # of what a message quotes: any id is whole
 
 
 class RadiofixError(Exception):
@@ -7,3 +11,9 @@ class RadiofixError(Exception):
 
 class UnavailableError(RadiofixError):
     """A server does not answer. Unlike a wrong password, this may pass, so a service tries again."""
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """As in "a, b, c and 5 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(name[:_LONGEST_NAME] for name in names[:most]) + more

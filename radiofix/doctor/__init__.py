@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from radiofix.doctor.findings import Finding, counted, some
+from radiofix.doctor.findings import Finding, counted
 from radiofix.doctor.kafka_checks import kafka_findings
 from radiofix.doctor.redis_checks import server_findings
 from radiofix.doctor.worker_checks import worker_findings
 from radiofix.engine.floors import check_fit
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.models.folder import from_files, load_model
 from radiofix.models.model import Model
 from radiofix.settings import Settings
@@ -61,7 +61,7 @@ async def _published(settings: Settings) -> Model | None:
 
 
 def _describe(model: Model) -> Finding:
-    aps, floors = counted(len(model.aps), "AP"), some(list(model.floors), 8)
+    aps, floors = counted(len(model.aps), "AP"), listed(model.floors, 8)
     found = f"{model.kind} model {model.id}, with {aps} on floors {floors}."
     if model.rough:
         remedy = "Take a survey with `radiofix survey`, and train again with it."

@@ -9,10 +9,10 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import GroupCoordinatorNotAvailableError, KafkaError
 
-from radiofix.doctor.findings import Finding, counted, some
+from radiofix.doctor.findings import Finding, counted
 from radiofix.doctor.sampling import WATCH_S, TopicSample, sample_topic
 from radiofix.doctor.traffic import reject_findings, report_findings, scan_findings
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.kafka.connection import open_admin
 from radiofix.kafka.topics import worker_topics
 from radiofix.models.model import Model
@@ -44,12 +44,12 @@ async def _examine(
     admin: AIOKafkaAdminClient, settings: Settings, model: Model | None, site: Site, seconds: float
 ) -> AsyncIterator[Finding]:
     brokers = [f"{each['host']}:{each['port']}" for each in (await admin.describe_cluster())["brokers"]]
-    yield Finding("ok", "Kafka", f"{counted(len(brokers), 'broker')}: {some(brokers)}.")
+    yield Finding("ok", "Kafka", f"{counted(len(brokers), 'broker')}: {listed(brokers, 3)}.")
 
     needed = worker_topics(settings)
     # Asking for a topic by name would let the broker create it.
-    listed = set(await admin.list_topics())
-    present = sorted(listed & {*needed, settings.reports_topic})
+    existing = set(await admin.list_topics())
+    present = sorted(existing & {*needed, settings.reports_topic})
     described = await admin.describe_topics(present) if present else []
     topics = {each["topic"]: each["partitions"] for each in described}
     for finding in _topic_findings(needed, topics, len(brokers)):
@@ -144,7 +144,7 @@ async def _readers(
     read = sorted({name for each in subscriptions for name in each.subscription})
     if read and topic not in read:
         remedy = f"Give `radiofix {command}` the topic that the senders write to, or check --group here."
-        return Finding("problem", command, f"Group {group} reads {some(read)}, and not {topic}.", remedy)
+        return Finding("problem", command, f"Group {group} reads {listed(read, 3)}, and not {topic}.", remedy)
     found = f"{counted(len(members), 'member')} in group {group}"
     if sample is None:
         return Finding("ok", command, f"{found}.")

@@ -7,9 +7,10 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from radiofix.doctor.findings import Finding, Level, counted, some
+from radiofix.doctor.findings import Finding, Level, counted
 from radiofix.doctor.sampling import TopicSample
 from radiofix.engine.odometer_faults import odometer_faults
+from radiofix.errors import listed
 from radiofix.kafka.reader import timestamps_ms
 from radiofix.kafka.records import IN_TRANSIT_MS
 from radiofix.models.model import Model
@@ -71,7 +72,7 @@ def report_findings(sample: TopicSample) -> Iterator[Finding]:
     np.minimum.at(delay_ms, receiver, decoded.arrival_ms - reports.time_ms)
     behind_s = (delay_ms - np.quantile(delay_ms, 0.5, method="lower")) / 1000
     if odd := [f"{receivers[n]} ({-behind_s[n]:+.0f} s)" for n in np.flatnonzero(np.abs(behind_s) > 2)]:
-        found = f"The times of {some(odd)} differ from the other receivers'."
+        found = f"The times of {listed(odd, 3)} differ from the other receivers'."
         yield Finding("warning", "clocks", found, "Set their clocks by NTP, or have them send no `time`.")
 
 
@@ -82,7 +83,8 @@ def reject_findings(sample: TopicSample, topic: str) -> Iterator[Finding]:
             reject = msgspec.json.decode(record.value or b"", type=dict)
             causes[f"{reject['reason']} from {reject['topic']}"] += 1
     if causes:
-        found = f"Refused lately: {some([f'{count:,} {cause}' for cause, count in causes.most_common()])}."
+        commonest = [f"{count:,} {cause}" for cause, count in causes.most_common()]
+        found = f"Refused lately: {listed(commonest, 3)}."
         yield Finding("warning", "rejects", found, f"Read {topic} for the messages, and fix their sender.")
 
 
@@ -154,7 +156,7 @@ def _model_findings(scans: Scans, model: Model) -> Iterator[Finding]:
         yield Finding("ok", "APs", found)
     else:
         unknown = count + np.argsort(-readings[count:], kind="stable")[: heard - known]
-        found += f" Most heard among the rest: {some([scans.aps[n] for n in unknown])}."
+        found += f" Most heard among the rest: {listed([scans.aps[n] for n in unknown], 3)}."
         wrong_model = (
             f"The model's APs are named like {model.aps[0]}. Use this site's model, with the same ids in "
             "the survey as in the scans. Tags and phones each need their own topic and model."

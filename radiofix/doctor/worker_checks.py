@@ -6,8 +6,9 @@ from typing import get_args
 
 from redis.asyncio import Redis
 
-from radiofix.doctor.findings import Finding, counted, some
+from radiofix.doctor.findings import Finding, counted
 from radiofix.doctor.traffic import ODOMETER_REMEDY, PRODUCER_CLOCK_REMEDY
+from radiofix.errors import listed
 from radiofix.models.model import Model
 from radiofix.settings import Settings
 from radiofix.store.ap_health import ailing_aps
@@ -51,7 +52,7 @@ def _setup_findings(workers: list[Serving], settings: Settings, model: Model | N
         found = f"{counted(len(refusals), 'worker')} refused the published model: {refusals[0]}"
         yield Finding("problem", "model", found, "Publish a sound one, or run `radiofix models rollback`.")
     elif len(served) > 1 or (model and served and served != [model.id]):
-        found = f"The workers serve {some(served)}" + (f"; this check is of {model.id}." if model else ".")
+        found = f"The workers serve {listed(served)}" + (f"; this check is of {model.id}." if model else ".")
         yield Finding("warning", "model", found, "`radiofix models publish DIR` gives them all the same one.")
     if mistakes := [serving.site_mistake for serving in workers if serving.site_mistake]:
         found = f"{counted(len(mistakes), 'worker')} kept the last good site. The edit: {mistakes[0]}"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.files import check_output, write_whole
 from radiofix.models.estimator import Training
 from radiofix.models.folder import FILES, check_destination, load_model, save_model
@@ -28,7 +28,6 @@ from radiofix.signals.scans import Scans
 from radiofix.signals.survey import Survey
 from radiofix.site.site import Site, read_site
 from radiofix.tables import Columns, Source, read_scans, read_survey
-from radiofix.tables.headers import listed
 from radiofix.tables.sheet import Say, say_nothing
 from radiofix.upkeep.scales import off_scale
 

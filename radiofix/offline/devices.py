@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from radiofix.engine.tracker import untracked
+from radiofix.errors import listed
 from radiofix.models.model import Model
 from radiofix.signals.arrays import Float64s, Int64s
 from radiofix.signals.scans import NO_TIME, Scans
@@ -81,7 +82,7 @@ def as_tracks(scans: Scans, places: Places, columns: Columns | None, say: Say) -
     if (device[timed] == _UNNAMED).any():
         say(f"No column names the device, so the scans are followed as one device's. {advice}")
     elif shared and shared != [_UNNAMED]:
-        whose = repr(shared[0]) + f" and {len(shared) - 1:,} more" * (len(shared) > 1)
+        whose = listed([*map(repr, shared)], 1)
         say(f"The scans of {whose} jump about as several devices' would, so each stands alone. {advice}")
     elif not timed.any() and 1 < len(scans) > len(scans.ap) / _WHOLE_READINGS:
         say("The readings have no time, so each stands alone. To join them up, give --column time=NAME")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
 from radiofix.tables import Source
 from radiofix.tables.formats import from_frame
-from radiofix.tables.headers import listed, plain
+from radiofix.tables.headers import plain
 from radiofix.tables.text import as_text, read_text_table
 
 

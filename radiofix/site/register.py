@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.signals.ids import MAX_ID_BYTES, device_id, too_long
 from radiofix.site.mistakes import QuotingError, error_context, quoting
 from radiofix.site.schema import (
@@ -153,7 +153,7 @@ def _roles(headers: Iterable[str]) -> dict[str, str]:
         if found:
             roles[role] = found[0]
     if "id" not in roles:
-        raise QuotingError("call the column of device ids `id`; none is so far", ", ".join(headers[:12]))
+        raise QuotingError("call the column of device ids `id`; none is so far", listed(headers))
     return roles
 
 

@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.signals.ids import device_id
 from radiofix.store.keys import Keys
 
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _STRUCK_LETTERS = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})  # noqa: RUF001
-_MOST_LISTED = 20
 
 # One round trip and one moment: a fix cannot expire, or be forgotten, between the two reads.
 _READ = """
@@ -55,8 +54,7 @@ class Names:
             return device
         named = self.named(spelling) or [device]
         if len(named) > 1:
-            listed = ", ".join(named[:_MOST_LISTED]) + (", …" if named[_MOST_LISTED:] else "")
-            raise AmbiguousNameError(f"Several devices have that name. Ask for one of {listed}.")
+            raise AmbiguousNameError(f"Several devices have that name. Ask for one of {listed(named, 20)}.")
         return named[0]
 
     def named(self, name: str) -> list[str]:

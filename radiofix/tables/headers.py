@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 
 # Headers are compared in lower case, without units, spaces or punctuation. Of a role's tiers, the first
 # that the table has decides; two columns in one tier are ambiguous.
@@ -153,8 +153,3 @@ def _named(role: str, wanted: str, headers: Sequence[str], source: str) -> str:
         if header.strip().lower() == wanted.strip().lower():
             return header
     raise RadiofixError(f"{source} has no column {wanted!r}. Its columns are {listed(headers)}.")
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(name[:40] for name in names[:most]) + more

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from radiofix.errors import listed
 from radiofix.signals.arrays import Float64s, Int64s, offsets, row_of_each
 from radiofix.signals.ids import ap_id, device_id
 from radiofix.signals.scans import MAX_READINGS, NO_TIME, Scans, is_heard, sound_odometers
 from radiofix.tables.cells import distinct, labels, numbers, trimmed
 from radiofix.tables.grouping import groups, run_starts, split_at_repeats
-from radiofix.tables.headers import ODOMETER, assign_roles, listed, unit
+from radiofix.tables.headers import ODOMETER, assign_roles, unit
 from radiofix.tables.levels import Levels, only_heard
 from radiofix.tables.sheet import OVERFLOW, ROW, SLIPPED, Column, Say, Sheet
 from radiofix.tables.times import times_ms

@@ -15,11 +15,10 @@ from pathlib import Path, PurePosixPath
 
 import polars as pl
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.files import split_pattern
 from radiofix.tables import uji_library
 from radiofix.tables.formats import read_sheet
-from radiofix.tables.headers import listed
 from radiofix.tables.sheet import Content, Hints, Sheet
 
 MAX_UNPACKED_BYTES = 2 << 30

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from radiofix.errors import listed
 from radiofix.signals.geo import GeoFrame
 from radiofix.signals.survey import DEFAULT_FLOOR, Survey
-from radiofix.tables.headers import listed, unit
+from radiofix.tables.headers import unit
 from radiofix.tables.parse import ParsedTable
 from radiofix.tables.rooms import Room, at_rooms
 from radiofix.tables.sheet import ROW, Say

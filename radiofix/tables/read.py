@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.signals.arrays import offsets, row_of_each
 from radiofix.signals.geo import GeoFrame
 from radiofix.signals.scans import NO_TIME, Scans
 from radiofix.signals.survey import Survey
 from radiofix.tables.floors import with_tidy_floors
 from radiofix.tables.formats import from_frame
-from radiofix.tables.headers import ODOMETER, is_known, listed, plain
+from radiofix.tables.headers import ODOMETER, is_known, plain
 from radiofix.tables.parse import ParsedTable, parse_table, with_sorted_aps
 from radiofix.tables.paths import read_errors, sheets_at
 from radiofix.tables.positions import to_survey

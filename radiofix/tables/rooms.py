@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from radiofix.errors import listed
 from radiofix.tables.floors import folded
-from radiofix.tables.headers import listed
 from radiofix.tables.sheet import ROW, Sheet
 
 

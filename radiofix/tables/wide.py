@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 import polars as pl
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.signals.arrays import Float64s
 from radiofix.signals.ids import MAX_ID_BYTES, ap_id, too_long
 from radiofix.tables.cells import numbers, trimmed
-from radiofix.tables.headers import is_position, listed, plain
+from radiofix.tables.headers import is_position, plain
 from radiofix.tables.levels import NOT_HEARD_MARKS, TO_DBM, Levels
 from radiofix.tables.sheet import ROW, Column, Say, Sheet
 

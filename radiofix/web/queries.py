@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
+from radiofix.errors import listed
 from radiofix.service.access import refusal
 from radiofix.signals.ids import MAX_ID_BYTES, too_long
 from radiofix.store.lookup import AmbiguousNameError, Names, folded
@@ -17,7 +18,6 @@ from radiofix.web.directory import Directory, Types
 Shape = TypeVar("Shape", bound=Query)
 
 _REPEATABLE = ("device", "type")
-_MOST_SUGGESTED = 10
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,5 @@ class Scope:
 
 def _unknown(what: str, asked: str, known: Collection[str]) -> web.HTTPException:
     close = get_close_matches(asked, known, 1)
-    listed = ", ".join(sorted(known)[:_MOST_SUGGESTED]) + (", …" if len(known) > _MOST_SUGGESTED else "")
-    advice = f"Is it {close[0]!r}?" if close else f"The site file has: {listed or 'none'}."
+    advice = f"Is it {close[0]!r}?" if close else f"The site file has: {listed(sorted(known)) or 'none'}."
     return refusal(web.HTTPBadRequest, f"There is no {what} called {asked[:100]!r}. {advice}")

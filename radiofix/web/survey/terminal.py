@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.service.clock import now_ms
 from radiofix.service.tasks import pause, stop_signal
 from radiofix.settings import Settings
@@ -125,5 +125,4 @@ def describe_coverage(journal: Journal, site: Site) -> Iterator[str]:
         amount = "no plan or zones to measure against" if share is None else f"{share:.0%} covered"
         yield f"Floor {floor}: {amount}.{gap}"
         if thin := sorted((share, name) for name, share in covered.zones.items() if share < _THIN_UNDER):
-            more = f" and {len(thin) - _MOST_NAMED} more" if len(thin) > _MOST_NAMED else ""
-            yield f"  Thin: {', '.join(f'{name} ({share:.0%})' for share, name in thin[:_MOST_NAMED])}{more}"
+            yield f"  Thin: {listed([f'{name} ({share:.0%})' for share, name in thin], _MOST_NAMED)}"
