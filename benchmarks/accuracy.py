@@ -13,13 +13,14 @@ import polars as pl
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 
 import radiofix
+from benchmarks.datasets import DATA
 from radiofix.models.kinds import KINDS
 from radiofix.models.model import Model
 from radiofix.offline.baselines import Baselines, levels
 from radiofix.offline.scoring import Evaluation, score, score_model
 from radiofix.tables import read_survey
 
-SITES_FOLDER = Path(__file__).parents[2] / "shared" / "data" / "sites"
+SITES_FOLDER = DATA / "sites"
 SITES = ("library", "campus", "tampere", "office-ble", "mall", "flat-ble", "ncepu", "tampere-grid")
 _TREES = 100
 _SMOOTHING_SECONDS = (1, 2, 4, 8)

@@ -24,6 +24,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 import radiofix
+from benchmarks.datasets import DATA
 from infra.services import Kafka, Redis
 from radiofix.embedded.children import ChildProcess
 from radiofix.kafka.topics import PARTITIONS, ensure_topics
@@ -37,7 +38,7 @@ from radiofix.store.keys import Keys
 from radiofix.tables import long_table, read_survey
 
 ROOT = Path(__file__).parents[1]
-SITES = ROOT.parent / "shared" / "data" / "sites"
+SITES = DATA / "sites"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _PATIENCE_S = 300
 

@@ -4,7 +4,6 @@ import os
 import secrets
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
 
 import hypothesis
 import pytest
@@ -118,11 +117,12 @@ def cli(tmp_path):
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """The folder of real surveys, which lies beside the repository."""
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip(f"The real surveys are not in {folder}")
-    return folder
+    """The folder of real surveys."""
+    from benchmarks.datasets import DATA
+
+    if not all((DATA / "sites" / site).is_dir() for site in ("library", "campus", "office-ble", "mall")):
+        pytest.skip(f"The real surveys are not all in {DATA}. See docs/data.md.")
+    return DATA
 
 
 @pytest.fixture(scope="session")
