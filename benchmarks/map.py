@@ -19,7 +19,7 @@ _FRAMES = """ms => new Promise(done => {
 
 
 def measure(browser: Browser, devices: int, seconds: float) -> tuple[str, ...]:
-    with served(devices, 1, devices) as (port, *_):
+    with served(devices, devices, 1, devices) as (port, *_):
         page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.goto(f"http://127.0.0.1:{port}/")
         expect(page.locator("#on-floor")).to_have_text(f"{devices:,}", timeout=60_000)

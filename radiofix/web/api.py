@@ -27,7 +27,6 @@ from radiofix.web.answers import (
     FeedQuery,
     Forgotten,
     ListQuery,
-    Presence,
     Query,
     Registered,
     RegisterQuery,
@@ -35,12 +34,11 @@ from radiofix.web.answers import (
 )
 from radiofix.web.changes import Changes
 from radiofix.web.counts import occupancy
-from radiofix.web.listing import PART, find, in_parts
+from radiofix.web.listing import find, in_parts, split
 from radiofix.web.mirror import Mirror
 from radiofix.web.pages import json_answer
 from radiofix.web.queries import Scope
-from radiofix.web.search import search
-from radiofix.web.view import View
+from radiofix.web.view import STATUSES, View
 
 if TYPE_CHECKING:
     from radiofix.web.history import HistoryApi
@@ -50,7 +48,6 @@ log = logging.getLogger(__name__)
 MOST_STREAMS = 1_000  # feeds, and lists too long for one write
 _CONNECTIONS = 16  # to Redis; further requests wait their turn
 _HEARTBEAT_S = 5.0
-_STATUSES: tuple[Presence, ...] = ("silent", "live", "unheard")
 
 
 class Api:
@@ -112,29 +109,23 @@ class Api:
     async def register(self, request: web.Request) -> web.StreamResponse:
         scope = self.scope(request)
         query, view, directory = scope.query(request, RegisterQuery), self._trusted_view(), scope.directory
-        site, devices = (
-            directory.site,
-            directory.devices[directory.is_among(query.type)[directory.device_types]],
-        )
-        if query.search.strip():
-            devices = devices[await search(list(map(directory.words.__getitem__, devices)), query.search)]
-        rows = np.array([view.slots.get(device, -1) for device in devices.tolist()], np.intp)
-        status = np.append(view.is_live(), 2)[rows].astype(np.int8)
+        site, chosen, statuses = directory.site, directory.entries_of(query.type), view.statuses()
         if query.status:
-            kept = status == _STATUSES.index(query.status)
-            devices, status = devices[kept], status[kept]
+            chosen &= statuses == STATUSES.index(query.status)
+        if query.search.strip():
+            entries = await directory.index.search(query.search)
+            entries = entries[chosen[entries]]
+        else:
+            entries = np.flatnonzero(chosen)
 
-        def parts() -> Iterator[list[bytes]]:
-            for first in range(0, min(len(devices), query.limit), PART):
-                some = slice(first, min(first + PART, query.limit))
-                yield [
-                    msgspec.json.encode(
-                        Registered(id_, site.names[id_], _STATUSES[n], site.types.get(id_), site.details(id_))
-                    )
-                    for id_, n in zip(devices[some], status[some], strict=True)
-                ]
+        def encoded(entry: int) -> bytes:
+            device, status = directory.devices[entry], STATUSES[statuses[entry]]
+            return msgspec.json.encode(
+                Registered(device, site.names[device], status, site.types.get(device), site.details(device))
+            )
 
-        return await self._list(request, b"devices", len(devices), parts())
+        parts = (list(map(encoded, part.tolist())) for part in split(entries[: query.limit]))
+        return await self._list(request, b"devices", len(entries), parts)
 
     async def forget(self, request: web.Request) -> web.Response:
         scope = self.scope(request)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from radiofix.web.answers import FloorCount, Occupancy, TypeCount, ZoneCount
+from radiofix.web.directory import UNREGISTERED
 from radiofix.web.view import View
 
 
@@ -28,7 +29,7 @@ def occupancy(view: View, types: Collection[str] = (), permitted: Collection[str
         [FloorCount(*each) for each in floors.items()],
         [ZoneCount(*place, devices) for place, devices in zones.items()],
         [TypeCount(name, by_type[n]) for n, name in enumerate(directory.types.values(), 1) if listed[n]],
-        int(view.time_ms.max(where=seen, initial=0)) or None,
+        int(view.time_ms[seen].max(initial=0)) or None,
     )
 
 
@@ -48,12 +49,14 @@ def by_zone_and_type(view: View) -> Counter[tuple[str, str, str]]:
 def by_type_and_status(view: View, missing_before_ms: int) -> Iterator[tuple[str, str, int]]:
     """Registered devices. A silent one whose last fix is older than that is missing."""
     types = ["", *view.directory.types.values()]
-    heard, live = view.registered & (view.place > 0), view.is_live()
+    heard, live = view.entry != UNREGISTERED, view.is_live()
     old = view.time_ms < missing_before_ms
     chosen = {"live": live, "silent": ~live & ~old, "missing": ~live & old}
     counts = {
         name: np.bincount(view.type[heard & rows], minlength=len(types)) for name, rows in chosen.items()
     }
-    counts["unheard"] = np.bincount(view.directory.device_types, minlength=len(types)) - sum(counts.values())
+    counts["unheard"] = np.bincount(view.directory.type[:UNREGISTERED], minlength=len(types)) - sum(
+        counts.values()
+    )
     for status, by_type in counts.items():
         yield from ((name, status, devices) for name, devices in zip(types, by_type.tolist(), strict=True))

@@ -1,53 +1,66 @@
 """A site as the API needs it. A large register takes a while, so after an edit this is made in a thread."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from radiofix.signals.arrays import Texts
+from radiofix.signals.arrays import Bools, Int64s, Texts
 from radiofix.site.site import Site
 from radiofix.store.lookup import Names, folded
+from radiofix.web.search import SearchIndex, search_text
 
 Types = frozenset[str]  # folded; "" stands for a device with none
 
+UNREGISTERED = -1  # as an entry
+
+
+class Edit(NamedTuple):
+    """From one directory to the next."""
+
+    entries: Int64s  # the new one for each old one, and last for UNREGISTERED
+    renamed: set[str]  # the devices that have another name or type, or none
+
 
 class Directory:
+    """Each registered device has an entry: its place in `devices`, and in the other columns."""
+
     def __init__(self, site: Site, limits: Iterable[Types] = ()) -> None:
         """`limits` are the sets of types that tokens are limited to."""
         self.site = site
         self.names = Names(site.names, site.types)
         self.types = {folded(spelt): spelt for spelt in dict.fromkeys(site.types.values())}
-        fold = {spelt: key for key, spelt in self.types.items()}
-        self.type_of = {device: fold[spelt] for device, spelt in site.types.items()}
-        self.words = {device: self.names.words(device) for device in site.names}
+        numbers = {spelt: number for number, spelt in enumerate(["", *self.types.values()])}
+        self.entries = {device: entry for entry, device in enumerate(site.names)}
         self.devices: Texts = np.array(list(site.names), object)
-        self._type_numbers = {key: number for number, key in enumerate(["", *self.types])}
-        self.device_types = np.array([self.type_number(device) for device in site.names], np.intp)
+        self.index = SearchIndex(search_text(self.names, device) for device in site.names)
+        # The next two end with a row for UNREGISTERED. Types are numbered from 1, and 0 is none.
+        self.type = np.array([*(numbers[site.types.get(device, "")] for device in site.names), 0], np.intp)
+        labels = (self.names.label(device, b"}") for device in site.names)
+        self.fix_ending: Texts = np.array([*labels, b"}"], object)  # takes the place of a stored fix's `}`
         self._around = {(zone.floor, zone.name): (zone.name, *zone.within) for zone in site.zones}
         self.limited_names = {types: self._names_of(types) for types in limits}
         for names in (self.names, *self.limited_names.values()):
             names.named("")  # builds its index here, and not in the first lookup
 
-    def type_number(self, device: str) -> int:
-        """0 for none, and then in the order of `types`."""
-        return self._type_numbers[self.type_of.get(device, "")]
-
-    def is_among(self, types: Collection[str]) -> np.ndarray:
+    def is_among(self, types: Collection[str]) -> Bools:
         """For each type number, whether it is one of these. No types stands for all."""
-        return np.array([not types or key in types for key in self._type_numbers])
+        return np.array([not types or key in types for key in ("", *self.types)])
+
+    def entries_of(self, types: Collection[str]) -> Bools:
+        return self.is_among(types)[self.type[:UNREGISTERED]]
 
     def zones_at(self, floor: str, zone: str | None) -> tuple[str, ...]:
         """A fix's zone, and those that it lies inside."""
         return () if zone is None else self._around.get((floor, zone), (zone,))
 
-    def differing(self, other: "Directory") -> Iterator[str]:
-        """The devices that have another name or type there."""
-        ours, theirs = self.site, other.site
-        for device in ours.names.keys() | theirs.names.keys():
-            same_name = ours.names.get(device) == theirs.names.get(device)
-            if not same_name or ours.types.get(device) != theirs.types.get(device):
-                yield device
+    def edit_from(self, old: "Directory") -> Edit:
+        entries = np.array(
+            [*(self.entries.get(device, UNREGISTERED) for device in old.entries), UNREGISTERED]
+        )
+        renamed = old.devices[(self.fix_ending[entries] != old.fix_ending)[:UNREGISTERED]]
+        return Edit(entries, {*renamed, *(device for device in self.entries if device not in old.entries)})
 
     def _names_of(self, types: Types) -> Names:
-        seen = [device for device, key in self.type_of.items() if key in types]
+        seen = self.devices[self.entries_of(types)]
         return Names({device: self.site.names[device] for device in seen}, self.site.types)

@@ -1,10 +1,12 @@
 """How far devices are from a point, also those on other floors."""
 
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from radiofix.signals.arrays import Float64s
 from radiofix.site.site import Site
 
 STOREY_M = 15.0  # the walk that going up or down one floor is worth
@@ -16,31 +18,34 @@ class Point(NamedTuple):
     y: float
 
 
-def distances_m(site: Site, point: Point, floor: str, xy: Float64s) -> Float64s:
-    """To each of (n, 2) places on a floor. Infinite between buildings that the site does not place on Earth.
+def seen_from(site: Site, point: Point, floors: Iterable[str]) -> Iterator[tuple[float, float, float]]:
+    """For each floor: the point's x and y in its frame, and the metres that getting there adds.
 
-    Two floors of a building that has no place on Earth are taken to lie one above the other.
+    Those are infinite between buildings that the site does not place on Earth. Two floors of such a building
+    are taken to lie one above the other.
     """
-    here = np.array([[point.x, point.y]])
-    start, end = site.floors.get(point.floor), site.floors.get(floor)
-    if floor != point.floor and start and end and start.earth and end.earth:
-        here = end.earth.to_metres(*start.earth.to_degrees(here))
-    elif _building(floor) != _building(point.floor):
-        return np.full(len(xy), np.inf)
-    return np.sqrt((xy[:, 0] - here[0, 0]) ** 2 + (xy[:, 1] - here[0, 1]) ** 2) + STOREY_M * _storeys_between(
-        site, point.floor, floor
-    )
+    start, storeys = site.floors.get(point.floor), _storeys(site)
+    degrees = start and start.earth and start.earth.to_degrees(np.array([[point.x, point.y]]))
+    for floor in floors:
+        end, same_building = site.floors.get(floor), _building(floor) == _building(point.floor)
+        if start and end:  # between buildings the way leads down to the first floor listed, and up
+            flights = abs(storeys[floor] + (-1 if same_building else 1) * storeys[point.floor])
+        else:
+            flights = int(floor != point.floor)
+        if floor != point.floor and degrees and end and end.earth:
+            x, y = end.earth.to_metres(*degrees)[0]
+            yield x, y, STOREY_M * flights
+        else:
+            yield point.x, point.y, STOREY_M * flights if same_building else math.inf
 
 
-def _storeys_between(site: Site, start: str, end: str) -> int:
-    """By the site file's order. Between buildings the way leads down to the first floor listed, and up."""
-    if start not in site.floors or end not in site.floors:
-        return int(start != end)
-    levels = [
-        [label for label in site.floors if _building(label) == _building(floor)].index(floor)
-        for floor in (start, end)
-    ]
-    return abs(levels[0] - levels[1]) if _building(start) == _building(end) else sum(levels)
+def _storeys(site: Site) -> dict[str, int]:
+    """Each floor's place in its building, by the site file's order."""
+    storeys, below = {}, Counter[str]()
+    for floor in site.floors:
+        storeys[floor] = below[_building(floor)]
+        below[_building(floor)] += 1
+    return storeys
 
 
 def _building(floor: str) -> str:

@@ -8,27 +8,33 @@ from radiofix.signals.arrays import Int64s
 from radiofix.signals.ids import device_id
 from radiofix.store.lookup import Names
 from radiofix.web.answers import Filter, ListQuery
-from radiofix.web.search import search
 from radiofix.web.view import View
 
-PART = 1_000  # fixes in one write, and so about the most that is kept for a client that has stopped reading
+_PART = 1_000  # fixes in one write, and so about the most that is kept for a client that has stopped reading
 
 
 async def find(view: View, query: ListQuery, names: Names) -> tuple[int, Int64s]:
     """How many devices match, and the slots of those to show, in order."""
-    rows, version = np.flatnonzero(view.matching(query)), view.version
     if text := query.search.strip():
-        rows = rows[await search(view.words[rows].tolist(), text)]
-        exact = [view.slots.get(device, -1) for device in (device_id(text), *names.named(text))]
-        rows = _still(view, rows[np.argsort(~np.isin(rows, exact), kind="stable")], query, version)
+        version, rows = view.version, await view.index.search(text)
+        exact = np.isin(
+            rows, [view.slots.get(device, -1) for device in (device_id(text), *names.named(text))]
+        )
+        rows = np.concatenate([rows[exact], rows[~exact]])
+        rows = rows[(view.matching(query) & (view.taken <= version))[rows]]
+    else:
+        rows = np.flatnonzero(view.matching(query))
     return len(rows), rows[: query.limit] if query.x is None else view.nearest_first(rows, query, query.limit)
 
 
 def in_parts(view: View, rows: Int64s, wanted: Filter) -> Iterator[list[bytes]]:
     """The fixes in these slots, each part as it is when its turn comes."""
     version = view.version
-    parts = (rows[first : first + PART] for first in range(0, len(rows), PART))
-    return (view.labelled(_still(view, part, wanted, version), wanted) for part in parts)
+    return (view.labelled(_still(view, part, wanted, version), wanted) for part in split(rows))
+
+
+def split(rows: Int64s) -> Iterator[Int64s]:
+    return (rows[first : first + _PART] for first in range(0, len(rows), _PART))
 
 
 def _still(view: View, rows: Int64s, wanted: Filter, version: int) -> Int64s:

@@ -36,7 +36,7 @@ class Scope:
         )
 
     def sees(self, device: str) -> bool:
-        return self.permitted is None or self.directory.type_of.get(device) in self.permitted
+        return self.permitted is None or device in self.names.by_device
 
     def device(self, spelling: str) -> str:
         """The canonical id for an id or a name."""

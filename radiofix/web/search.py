@@ -2,25 +2,79 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
-from itertools import compress, repeat
-from operator import contains
+from collections.abc import Iterable, Sequence
 
-from radiofix.store.lookup import searchable
+import numpy as np
 
-_AT_ONCE = 4_000  # texts looked through between two turns of the event loop, so that lookups do not wait
+from radiofix.signals.arrays import Bools, Int64s
+from radiofix.store.lookup import Names, searchable
+
+_BLOCK = 4_096  # texts looked through between two turns of the event loop, so that lookups do not wait
+_BLANK = b"\n\n"
+_SCATTERED = 1_024  # how much longer a text counts if it holds the words only apart, or in another order
 
 
-async def search(texts: Sequence[str], query: str) -> list[int]:
-    """Which of `texts`, each as `Names.words` gives it, match the query. The closest come first."""
-    words = sorted(filter(None, map(searchable, re.split(r"[\s,_]+", query))), key=len, reverse=True)
-    phrase, ranked = searchable(query), []
-    for first in range(0, len(texts) if words else 0, _AT_ONCE):
-        part = texts[first : first + _AT_ONCE]
-        for number in compress(range(first, len(texts)), map(contains, part, repeat(words[0]))):
-            text = texts[number]
-            # Single words are looked for in the name alone: some digit or other is in nearly every MAC.
-            if phrase in text or all(map(text.rpartition("\n")[2].__contains__, words)):
-                ranked.append((len(text) + (phrase not in text) * 1024) << 32 | number)
-        await asyncio.sleep(0)
-    return [rank & 0xFFFFFFFF for rank in sorted(ranked)]
+def search_text(names: Names, device: str) -> bytes:
+    """Two lines. Single words are sought in the second alone: some digit or other is in nearly every MAC."""
+    if device not in names.by_device:
+        return f"\n{searchable(device)}\n".encode()
+    name, kind = names.by_device[device], names.types.get(device, "")
+    return f"{searchable(device)}\n{searchable(name)} {searchable(kind)}\n".encode()
+
+
+class _Block:
+    """Texts joined into one array, which is many times quicker to look through than as many strings."""
+
+    def __init__(self, texts: Sequence[bytes]) -> None:
+        self._letters = np.frombuffer(b"".join(texts), np.uint8)
+        self._line_ends = np.flatnonzero(self._letters == ord("\n"))
+        self._lengths = np.diff(self._line_ends[1::2], prepend=-1).clip(max=_SCATTERED)
+
+    def ranks(self, phrase: bytes, words: Iterable[bytes]) -> Int64s:
+        """For each text: 0 if it does not match, and else the lower the closer."""
+        lines = self._lines_with(phrase)
+        whole, scattered = lines[::2] | lines[1::2], np.ones(len(self._lengths), bool)
+        for word in words:
+            scattered &= (lines if word == phrase else self._lines_with(word))[1::2]
+            if not scattered.any():
+                break
+        return np.where(whole, self._lengths, scattered * (self._lengths + _SCATTERED))
+
+    def _lines_with(self, word: bytes) -> Bools:
+        letters, room = self._letters, max(len(self._letters) - len(word), 0)
+        begins = letters[:room] == word[0]
+        for offset, letter in enumerate(word[1:], 1):
+            begins &= letters[offset : offset + room] == letter
+            if not begins.any():
+                break
+        lines = np.zeros(len(self._line_ends), bool)
+        lines[self._line_ends.searchsorted(np.flatnonzero(begins))] = True
+        return lines
+
+
+class SearchIndex:
+    """Numbered texts, each as `search_text` gives it."""
+
+    def __init__(self, texts: Iterable[bytes] = ()) -> None:
+        self.texts = list(texts)
+        self._blocks: dict[int, _Block] = {}  # those that have not changed since the last search
+
+    def put(self, number: int, text: bytes = _BLANK) -> None:
+        """Replaces a text, or adds one at the end."""
+        self.texts[number : number + 1] = [text]
+        self._blocks.pop(number // _BLOCK, None)
+
+    async def search(self, query: str) -> Int64s:
+        """The numbers of the texts that match, the closest first."""
+        if not (phrase := searchable(query).encode()):
+            return np.empty(0, np.int64)
+        words = {searchable(word).encode() for word in re.split(r"[\s,_]+", query)} - {b""}
+        ranks = [np.empty(0, np.uint16)]
+        for number, first in enumerate(range(0, len(self.texts), _BLOCK)):
+            if number not in self._blocks:
+                self._blocks[number] = _Block(self.texts[first : first + _BLOCK])
+            ranks.append(self._blocks[number].ranks(phrase, words).astype(np.uint16))  # sorted by radix
+            await asyncio.sleep(0)
+        rank = np.concatenate(ranks)
+        found = np.flatnonzero(rank > 0)
+        return found[np.argsort(rank[found], kind="stable")]

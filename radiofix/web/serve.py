@@ -48,9 +48,9 @@ async def open_api(settings: Settings, site: Watched[Site], options: ServeOption
 
     async def adopt(edited: Site) -> None:
         directory = await asyncio.to_thread(Directory, edited, limits)
-        renamed = await asyncio.to_thread(set, directory.differing(view.directory))
-        view.use(directory, renamed)
-        mirror.recheck(renamed.difference(view.slots))
+        edit = await asyncio.to_thread(directory.edit_from, view.directory)
+        view.use(directory, edit)
+        mirror.recheck(edit.renamed.difference(view.slots))
 
     async with AsyncExitStack() as running:
         enter = running.enter_async_context

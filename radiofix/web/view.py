@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from radiofix.signals.arrays import Bools, Float64s, Int64s, Texts
-from radiofix.web.answers import Filter
-from radiofix.web.directory import Directory
-from radiofix.web.distance import Point, distances_m
+from radiofix.web.answers import Filter, Presence
+from radiofix.web.directory import UNREGISTERED, Directory, Edit
+from radiofix.web.distance import Point, seen_from
+from radiofix.web.search import SearchIndex, search_text
+
+STATUSES: tuple[Presence, ...] = ("silent", "live", "unheard")
 
 _FREE = 0  # the place of a slot that holds no device
 _LOST_MS = 60_000  # a failover loses no more; a fix that is further back is of a clock that was reset
 _EVERY_SLOT = slice(None)
 
 Place = tuple[str, str | None]  # floor and zone
+Key = TypeVar("Key")
 
 
 class _Position(msgspec.Struct, gc=False):
@@ -30,10 +35,12 @@ class _Position(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Position).decode
 
 
-class _Places(dict[Place, int]):
-    def __missing__(self, place: Place) -> int:
-        self[place] = len(self) + 1
-        return self[place]
+class _Numbers(dict[Key, int]):
+    """Numbers each key that it is asked for, from 1."""
+
+    def __missing__(self, key: Key) -> int:
+        self[key] = len(self) + 1
+        return self[key]
 
 
 class View:
@@ -43,27 +50,28 @@ class View:
         self.directory = directory
         self.version = 0
         self.slots: dict[str, int] = {}
-        self.places = _Places()  # each that a fix has been in, numbered from 1
+        self.places = _Numbers[Place]()  # each that a fix has been in
+        self.index = SearchIndex()  # by slot
         self.device: Texts = np.empty(0, object)
-        self.words: Texts = np.empty(0, object)  # what a search looks through
         self.changed = np.empty(0, np.int64)  # the version that last wrote the slot
         self.taken = np.empty(0, np.int64)  # the version that gave the slot to its device
         self.place = np.empty(0, np.intp)
+        self.entry = np.empty(0, np.intp)  # in the directory
         self.type = np.empty(0, np.intp)  # as the directory numbers them
-        self.registered = np.empty(0, bool)
         self.time_ms = np.empty(0, np.int64)
+        self._floors = _Numbers[str]()
+        self._floor = np.empty(0, np.intp)
         self._fix: Texts = np.empty(0, object)  # JSON, as stored
-        self._xy = np.empty((0, 2))
+        self._x, self._y = np.empty(0), np.empty(0)
         self._expires_s = np.empty(0)  # infinite for a silent device
         self._free: list[int] = []
 
-    def use(self, directory: Directory, renamed: Iterable[str]) -> None:
-        """Takes up an edited site, in which these devices have another name or type, or none."""
-        numbers = {key: number for number, key in enumerate(directory.types, 1)}
-        self.type = np.array([0, *(numbers.get(key, 0) for key in self.directory.types)])[self.type]
-        self.directory = directory
+    def use(self, directory: Directory, edit: Edit) -> None:
+        """Takes up an edited site."""
+        self.directory, self.entry = directory, edit.entries[self.entry]
+        self.type = directory.type[self.entry]
         self.version += 1
-        for device in self.slots.keys() & renamed:
+        for device in edit.renamed & self.slots.keys():
             self._describe(self.slots[device], device)
             self.changed[self.slots[device]] = self.version
         self._drop_unregistered(np.flatnonzero(self.place))
@@ -78,10 +86,11 @@ class View:
             np.int64,
         )
         self._fix[rows] = np.array(fixes, object)
-        self._xy[rows, 0] = [each.x for each in located]
-        self._xy[rows, 1] = [each.y for each in located]
+        self._x[rows] = [each.x for each in located]
+        self._y[rows] = [each.y for each in located]
         self.time_ms[rows] = [each.time for each in located]
         self.place[rows] = [self.places[each.floor, each.zone] for each in located]
+        self._floor[rows] = [self._floors[each.floor] for each in located]
         self._expires_s[rows] = expires_s
         self.changed[rows] = self.version
         self._drop_unregistered(rows)
@@ -89,9 +98,11 @@ class View:
     def remove(self, devices: Iterable[str]) -> None:
         if rows := [self.slots.pop(device) for device in devices if device in self.slots]:
             self.version += 1
-            self.place[rows] = _FREE
-            self.device[rows] = self._fix[rows] = self.words[rows] = None
+            self.place[rows], self.entry[rows] = _FREE, UNREGISTERED
+            self.device[rows] = self._fix[rows] = None
             self._free += rows
+            for row in rows:
+                self.index.put(row)
 
     def live_fix(self, device: str, now_s: float) -> bytes | None:
         row = self.slots.get(device)
@@ -115,46 +126,53 @@ class View:
     def is_live(self) -> Bools:
         return np.isfinite(self._expires_s) & (self.place != _FREE)
 
+    def statuses(self) -> Int64s:
+        """For each entry of the directory, the place of its status in STATUSES."""
+        silent, live, unheard = range(len(STATUSES))
+        statuses = np.full(len(self.directory.type), unheard)
+        statuses[self.entry] = np.where(np.isfinite(self._expires_s), live, silent)
+        return statuses[:UNREGISTERED]
+
     def is_in_use(self, types: Collection[str], what: str, name: str) -> bool:
         """Whether a device of these types is on a "floor" or in a "zone" of this name."""
-        place = {"floor": name} if what == "floor" else {"zone": name}
-        return bool(
-            self.matching(msgspec.convert({"type": list(types), "silent": True} | place, Filter)).any()
-        )
+        floor, zone = (name, None) if what == "floor" else (None, name)
+        return bool(self.matching(Filter(type=list(types), floor=floor, zone=zone, silent=True)).any())
 
     def matching(self, wanted: Filter, rows: Int64s | slice = _EVERY_SLOT) -> Bools:
         """Which of these slots meet a filter that `Scope.query` has given."""
-        on_floor = None if wanted.any_floor else wanted.floor
-        places = [
-            on_floor in (None, floor)
-            and (wanted.zone is None or wanted.zone in (self.directory.zones_at(floor, zone) or ("",)))
-            for floor, zone in self.places
-        ]
-        chosen = np.array([False, *places])[self.place[rows]]
+        chosen = self.place[rows] != _FREE
+        if wanted.floor is not None and not wanted.any_floor:
+            chosen &= self._floor[rows] == self._floors.get(wanted.floor, 0)
+        if wanted.zone is not None:
+            inside = [wanted.zone in (self.directory.zones_at(*place) or ("",)) for place in self.places]
+            chosen &= np.array([False, *inside])[self.place[rows]]
         if wanted.type:
             chosen &= self.directory.is_among(wanted.type)[self.type[rows]]
         if not wanted.silent:
             chosen &= np.isfinite(self._expires_s[rows])
-        if wanted.device or wanted.radius is not None:
-            numbers = np.arange(len(self.place)) if isinstance(rows, slice) else rows
-            if wanted.device:
-                chosen &= np.isin(numbers, [self.slots.get(device, -1) for device in wanted.device])
-            if wanted.radius is not None:
-                near = np.flatnonzero(chosen)
-                chosen[near] = self._distances_m(numbers[near], wanted) <= wanted.radius
+        if wanted.device:
+            named = np.zeros(len(self.place), bool)
+            named[[self.slots[device] for device in wanted.device if device in self.slots]] = True
+            chosen &= named[rows]
+        if wanted.radius is not None:
+            near = np.flatnonzero(chosen)
+            slots = near if isinstance(rows, slice) else rows[near]
+            chosen[near] = self._distances_m(slots, wanted) <= wanted.radius
         return chosen
 
     def nearest_first(self, rows: Int64s, wanted: Filter, limit: int) -> Int64s:
         apart_m = self._distances_m(rows, wanted)
         nearest = np.argpartition(apart_m, limit)[:limit] if limit < len(rows) else np.arange(len(rows))
-        return rows[nearest[np.argsort(apart_m[nearest], kind="stable")]]
+        return rows[nearest[np.argsort(apart_m[nearest])]]
 
     def labelled(self, rows: Int64s, wanted: Filter) -> list[bytes]:
         """The fixes in these slots, as the API gives them."""
-        fixes, silent = self._fix[rows], np.isinf(self._expires_s[rows])
-        special = np.flatnonzero(self.registered[rows] | silent)
-        label = self.directory.names.label
-        fixes[special] = list(map(label, self.device[rows[special]], fixes[special], silent[special]))
+        fixes, entries = self._fix[rows], self.entry[rows]
+        silent = np.isinf(self._expires_s[rows])
+        named = (entries != UNREGISTERED) & ~silent
+        endings, label = self.directory.fix_ending[entries[named]], self.directory.names.label
+        fixes[named] = [fix[:-1] + ending for fix, ending in zip(fixes[named], endings, strict=True)]
+        fixes[silent] = list(map(label, self.device[rows[silent]], fixes[silent], silent[silent]))
         if wanted.x is None:
             return fixes.tolist()
         return [
@@ -163,25 +181,24 @@ class View:
         ]
 
     def _distances_m(self, rows: Int64s, wanted: Filter) -> Float64s:
-        site, point = self.directory.site, Point(wanted.floor or "", wanted.x or 0.0, wanted.y or 0.0)
-        if not wanted.any_floor:
-            return distances_m(site, point, point.floor, self._xy.take(rows, axis=0))
-        labels, floor_of = np.unique([floor for floor, _ in self.places], return_inverse=True)
-        apart_m, floors = np.zeros(len(rows)), floor_of[self.place[rows] - 1]
-        for number, label in enumerate(labels.tolist()):
-            apart_m[floors == number] = distances_m(site, point, label, self._xy[rows[floors == number]])
-        return apart_m
+        point = Point(wanted.floor or "", wanted.x or 0.0, wanted.y or 0.0)
+        x, y, added_m = point.x, point.y, 0.0
+        if wanted.any_floor:
+            by_floor = np.array([(0, 0, 0), *seen_from(self.directory.site, point, self._floors)])
+            x, y, added_m = by_floor.T.take(self._floor[rows], axis=1)
+        return np.sqrt((self._x[rows] - x) ** 2 + (self._y[rows] - y) ** 2) + added_m
 
     def _drop_unregistered(self, rows: Int64s) -> None:
         """A last-seen fix is shown only while its device is in the register."""
-        silent = self.device[rows[np.isinf(self._expires_s[rows]) & ~self.registered[rows]]]
+        silent = self.device[rows[np.isinf(self._expires_s[rows]) & (self.entry[rows] == UNREGISTERED)]]
         self.remove([device for device in silent if not self.directory.names.is_remembered(device)])
 
     def _describe(self, row: int, device: str) -> None:
         directory = self.directory
-        self.words[row] = directory.words.get(device) or directory.names.words(device)
-        self.registered[row] = device in directory.words
-        self.type[row] = directory.type_number(device)
+        entry = self.entry[row] = directory.entries.get(device, UNREGISTERED)
+        self.type[row] = directory.type[entry]
+        text = search_text(directory.names, device) if entry == UNREGISTERED else directory.index.texts[entry]
+        self.index.put(row, text)
 
     def _take(self, device: str) -> int:
         if not self._free:
@@ -196,6 +213,6 @@ class View:
         extra = max(size // 2, 1024)
         for name, column in vars(self).items():
             if isinstance(column, np.ndarray):
-                more = np.zeros((extra, *column.shape[1:]), column.dtype)
-                setattr(self, name, np.concatenate([column, more]))
+                setattr(self, name, np.concatenate([column, np.zeros(extra, column.dtype)]))
+        self.entry[size:] = UNREGISTERED
         self._free = list(range(size + extra - 1, size - 1, -1))

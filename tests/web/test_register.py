@@ -1,6 +1,7 @@
 """The API with a register: types, zones inside zones, limited tokens, and edits while it runs."""
 
 import json
+import math
 import socket
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -12,7 +13,9 @@ from infra.services import free_port
 from radiofix.client import ApiError
 from radiofix.errors import RadiofixError
 from radiofix.service.access import parse_limited_tokens
+from radiofix.site.site import read_site
 from radiofix.web import api
+from radiofix.web.distance import Point, seen_from
 from tests.support import wait_until
 from tests.web.support import fix, ids, request
 
@@ -78,11 +81,31 @@ def test_the_nearest_of_a_type_across_floors(crowd):
     assert [(each.device, each.distance) for each in nearest] == [("p1", 8), ("p2", 30), ("p3", None)]
 
 
+def test_the_way_to_another_building_leads_down_and_up(site_file):
+    here, there = "earth = { lat = 50, lon = 8 }", "earth = { lat = 50.001, lon = 8 }"
+    floors = {"a/1": here, "b/1": there, "a/2": here, "b/2": there, "b/3": there, "c/1": ""}
+    site_file.write_text("version = 1" + "".join(f'\n[floors."{k}"]\n{v}' for k, v in floors.items()))
+    seen = seen_from(read_site(site_file), Point("a/2", 3, 4), ["a/1", "a/2", "a/9", "b/3", "c/1"])
+    expected = [(3, 4, 15), (3, 4, 0), (3, 4, 15), (3, 4 - 111.2, 45), (3, 4, math.inf)]
+    assert list(seen) == [pytest.approx(each, abs=0.1) for each in expected]
+
+
 def test_search_forgives_accents_punctuation_and_word_order(crowd):
     client = crowd.serve()
     for text, device in {"defib": "p1", "muller": "p2", "cart ecg": "p2", "scanner 7": "p3"}.items():
         assert ids(client.search(text)) == [device]
     assert ids(client.search("bed scanner")) == ["02:00:00:00:00:77"]
+
+
+def test_search_follows_devices_that_come_and_go(crowd, monkeypatch):
+    monkeypatch.setattr("radiofix.web.search._BLOCK", 4)
+    client = crowd.serve()
+    assert ids(client.search("scanner")) == ["p3", "02:00:00:00:00:77"]  # the shorter first
+    assert ids(client.search("r")) and not client.search("r" * 200)
+    client.forget("p3")
+    crowd.store(*map(fix, ("7 scanner", "scanner 70", "冰箱 7")))
+    wait_until(lambda: ids(client.search("scanner 7")) == ["scanner 70", "7 scanner"])
+    assert ids(client.search("箱")) == ["冰箱 7"]
 
 
 def test_a_device_that_was_never_heard_is_listed_as_such(crowd):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from heapq import nsmallest
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -21,7 +22,7 @@ from radiofix.site.site import Site
 from radiofix.site.watch import Watched
 from radiofix.store.lookup import Names
 from radiofix.web.pages import json_answer, map_application, page_access
-from radiofix.web.search import search
+from radiofix.web.search import SearchIndex, search_text
 from radiofix.web.survey.coverage import coverage, spot_on
 from radiofix.web.survey.journal import LONGEST_TAKE_S
 from radiofix.web.survey.labeller import Labeller
@@ -122,8 +123,8 @@ class _SurveyPage:
         now, names, text = now_ms(), self._site.current.names, request.query.get("search", "")
         found = self._log.scanning(now)
         if text.strip():
-            words = list(map(Names(names, self._site.current.types).words, found))
-            found = [found[number] for number in await search(words, text)]
+            index = SearchIndex(map(partial(search_text, Names(names, self._site.current.types)), found))
+            found = [found[number] for number in await index.search(text)]
         offered = nsmallest(_MAX_DEVICES, found, key=lambda id_: (id_ not in names, names.get(id_, id_)))
         devices = [self._describe(device, request.query.get("page", ""), now) for device in offered]
         return json_answer({"total": len(found), "devices": devices})
