@@ -1,4 +1,4 @@
-"""Indoor positions from Wi-Fi and BLE scans. These functions need no servers; see docs/python.md."""
+"""Indoor positions from Wi-Fi and BLE scans. These functions need no servers; see docs/training.md."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any

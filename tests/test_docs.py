@@ -23,12 +23,18 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_pages_that_the_source_names_exist():
+    source = "".join(file.read_text() for file in ROOT.glob("radiofix/**/*.py"))
+    named = set(re.findall(r"docs/\w+\.md", source))
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
 
 
 def test_the_readme_lists_every_page():
@@ -56,11 +62,12 @@ def test_commands_and_flags_exist(page):
 
 def test_the_offline_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = ROOT / "docs/python.md"
+    page = ROOT / "docs/training.md"
     for line in blocks(page, "sh")[0].splitlines():
         result = CliRunner().invoke(main, shlex.split(line, comments=True)[1:], catch_exceptions=False)
         assert result.exit_code == 0, result.output
     names = {}
     exec(blocks(page, "python")[0], names)
-    assert names["result"].mean_error_m < 3
+    assert names["model"].kind == "auto" and names["result"].mean_error_m < 3
+    assert names["quick"].expected.mean_error_m < 3
     assert names["fixes"]["x"].count() == names["result"].scans

@@ -56,7 +56,7 @@ async def ensure_topics(
         )
     raise RadiofixError(
         f"Kafka shows no topic {', '.join(missing)}, and would not create any ({refusal}). "
-        "Ask its administrator for these topics and the rights to them, as docs/worker.md lists."
+        "Ask its administrator for these topics and the rights to them, as docs/deployment.md lists."
     )
 
 

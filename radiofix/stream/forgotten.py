@@ -68,7 +68,7 @@ class ForgottenDevices:
                     raise
                 # Its fixes are deleted first, with rights that every worker has.
                 log.error(
-                    "Redis's user lacks rights that docs/worker.md lists, so a forgotten track may return."
+                    "Redis's user lacks rights (see docs/deployment.md), so a forgotten track may return."
                 )
                 self._given_up_ms = self.newest_ms
         log.warning("Redis had lost the forgetting of %d devices. They are forgotten again.", len(lost))

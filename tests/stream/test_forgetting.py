@@ -54,7 +54,7 @@ def test_neither_a_fast_producer_nor_an_older_dump_brings_a_device_back(new_rig)
 
 @pytest.mark.parametrize("lacking", [[], ["-smembers", "-zadd"]], ids=["documented", "as first released"])
 async def test_forgetting_again_with_a_restricted_user(redis_settings, lacking):
-    page = (Path(__file__).parents[2] / "docs" / "worker.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
     [rights] = re.findall(r"^ACL SETUSER [^+]*(.*)", page, re.MULTILINE)
     user, keys = redis_settings.group, Keys(redis_settings.redis_prefix)
     as_user = replace(redis_settings, redis=redis_settings.redis.replace("://", f"://{user}:any@"))

@@ -26,7 +26,7 @@ from tests.ingest.platform import token_server
 from tests.support import read_topic, require, skip_if_unavailable
 
 PASSWORD = "correct-horse"
-WORKER_PAGE = Path(__file__).parents[2] / "docs/worker.md"
+DEPLOYMENT_PAGE = Path(__file__).parents[2] / "docs/deployment.md"
 
 
 @pytest.fixture(scope="module")
@@ -227,7 +227,7 @@ def tls_redis(certificates):
 def test_redis_with_tls_a_restricted_user_and_an_emptied_script_cache(new_rig, tls_redis, certificates):
     admin_url, address = tls_redis
     rig = new_rig(redis=admin_url)
-    [documented] = re.findall(r"^ACL SETUSER [^+]*(.*)", WORKER_PAGE.read_text(), re.MULTILINE)
+    [documented] = re.findall(r"^ACL SETUSER [^+]*(.*)", DEPLOYMENT_PAGE.read_text(), re.MULTILINE)
     rights = [f"~{rig.settings.redis_prefix}:*", *documented.split()]
     rig.redis.execute_command("ACL", "SETUSER", "worker", "on", f">{PASSWORD}", *rights)
     url = f"rediss://worker:{PASSWORD}@{address}?ssl_ca_certs={certificates / 'ca.pem'}"
