@@ -13,6 +13,7 @@ from radiofix.history.table import File, HistoryTable
 from radiofix.history.tables import Tables, is_forgotten
 from radiofix.history.trails import smoothed
 from radiofix.service.clock import now_ms
+from radiofix.store.lookup import folded
 
 MOST_ROWS = 500_000  # of an answer
 MOST_READ = 300_000_000  # rows that a total may add up
@@ -28,7 +29,7 @@ class Selection:
     devices: Collection[str] | None = None
     floor: str | None = None
     zone: str | None = None
-    types: Collection[str] | None = None  # in lower case, as recorded; "" is no type
+    types: Collection[str] | None = None  # in any case; "" is no type
 
     @property
     def is_of_few(self) -> bool:
@@ -49,7 +50,9 @@ class Selection:
         if self.zone is not None:
             conditions.append(pl.col("zone") == self.zone)
         if self.types is not None:
-            conditions.append(pl.col("type").fill_null("").str.to_lowercase().is_in(list(self.types)))
+            # polars cannot fold case, but this too makes one of ß, ẞ and ss.
+            recorded = pl.col("type").fill_null("").str.to_lowercase().str.to_uppercase()
+            conditions.append(recorded.is_in([folded(kind).upper() for kind in self.types]))
         return pl.all_horizontal(conditions)
 
 
@@ -122,22 +125,23 @@ class History:
         """Seconds spent in each cell of a floor, by the cell's centre."""
         table, span = self.tables.moves, self._recorded_part(span)
         device, time = pl.col("device"), pl.col("time")
-        columns = [device.hash(), time, "lost", "ttl_ms", wanted.of_rows().alias("wanted")]
-        columns += [(pl.col("x", "y").cast(pl.Float64) / cell_m).floor().cast(pl.Int64)]
+        columns = [device, time, "lost", "ttl_ms", "x", "y", wanted.of_rows().alias("wanted")]
         is_last = device.ne_missing(device.shift(-1))
-        held = self._latest(span.since_ms, wanted).select(columns)
+        held = self._latest(span.since_ms, wanted).select(columns).filter("wanted")
         sums = pl.DataFrame()
         for window in _windows(table, span, wanted):
-            later = self._scan(table, window.since_ms + 1, window.until_ms, wanted).select(columns)
-            moves = pl.concat([held, self._collect(table, later)])
-            moves = moves.filter(device.is_in(device.filter("wanted").unique().implode()))
-            moves = moves.sort("device", "time", "lost")
+            # Only those who were on the floor are read whole: their moves elsewhere say when they left.
+            nearby = table.scan(table.between(window.since_ms + 1, window.until_ms))
+            visitors = nearby.filter(wanted.of_devices(), wanted.of_rows()).select(device.unique())
+            theirs = Selection({*held["device"], *self._collect(table, visitors)["device"]})
+            later = self._scan(table, window.since_ms + 1, window.until_ms, theirs).select(columns)
+            moves = pl.concat([held, self._collect(table, later)]).sort(device.hash(), "time", "lost")
             next_ms = pl.when(is_last).then(window.until_ms).otherwise(time.shift(-1))
             spent_ms = pl.min_horizontal(next_ms, time + pl.col("ttl_ms")) - time.clip(window.since_ms)
             spent = moves.with_columns(ms=spent_ms).filter("wanted", ~pl.col("lost"), pl.col("ms") > 0)
-            both = pl.concat([sums, spent.select("x", "y", "ms")], how="diagonal")
-            sums = _limited(both.group_by("x", "y").sum(), "cells")
-            held = moves.filter(is_last, time + pl.col("ttl_ms") > window.until_ms)
+            cells = spent.select((pl.col("x", "y").cast(pl.Float64) / cell_m).floor().cast(pl.Int64), "ms")
+            sums = _limited(pl.concat([sums, cells], how="diagonal").group_by("x", "y").sum(), "cells")
+            held = moves.filter(is_last, "wanted", time + pl.col("ttl_ms") > window.until_ms)
         centres = ((pl.col("x", "y") + 0.5) * cell_m).round(3)
         return sums.sort("x", "y").select(centres, seconds=(pl.col("ms") / 1000).round(3))
 

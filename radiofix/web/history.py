@@ -179,8 +179,7 @@ def _selection(
     chosen: Collection[str] | None = list(filter(scope.sees, devices)) if devices else None
     if scope.permitted is not None:
         chosen, types = scope.names.by_device if chosen is None else chosen, types or list(scope.permitted)
-    spellings = {spelling for key in types for spelling in (key, scope.directory.types.get(key, key).lower())}
-    return Selection(chosen, types=spellings or None, **place)
+    return Selection(chosen, types=types or None, **place)
 
 
 async def _in_lane(lane: asyncio.Semaphore, request: web.Request, work: Callable[[], Result]) -> Result:

@@ -53,6 +53,13 @@ def test_a_device_that_has_left_a_floor_is_not_on_it(history):
         assert set(found) == {device for device, m in there if m["floor"] == "2" and m["type"] != "staff"}
 
 
+def test_a_type_is_found_in_any_spelling_that_the_register_takes_for_it(tmp_path):
+    recorded = ("Großes Bett", "GROSSES BETT", "GROẞES BETT", "Grosse")
+    write(tmp_path, [move(f"d{number}", 1, type=kind) for number, kind in enumerate(recorded)])
+    for asked in (*recorded[:3], " grosses  bett"):
+        assert len(History(str(tmp_path)).at(T0 + MINUTE, Selection(types=[asked]))) == 3
+
+
 def test_a_trail_begins_where_the_device_was(history):
     trail = history.trail(SPAN, Selection(["d2"]))
     later = [
