@@ -11,7 +11,7 @@ import numpy as np
 from radiofix.models.levels import sorensen_similarity
 from radiofix.models.radio_map.atlas import CELL_M, Atlas, divides, laid_out
 from radiofix.models.radio_map.posterior import Posterior
-from radiofix.models.radio_map.search import compiled, root_strength
+from radiofix.models.radio_map.search import compiled, inlined, root_strength
 from radiofix.signals.arrays import Float32s, Int32s, Int64s
 from radiofix.signals.windows import Means
 
@@ -61,7 +61,7 @@ def match_fingerprints(
     ap_weight, cell_m = atlas.ap_weight, atlas.constants[CELL_M]
     strength = np.zeros(len(ap_weight), np.float32)  # all zeros between windows
     near, votes = np.empty((_MOST_COMPARED, 3), np.float32), np.empty(chances.shape[1])
-    for row in range(len(chances)):
+    for row in found.order:
         own = np.float32(0)
         for reading in range(means.indptr[row], means.indptr[row + 1]):
             ap = means.ap[reading]
@@ -91,7 +91,7 @@ def match_fingerprints(
             strength[means.ap[reading]] = 0
 
 
-@compiled
+@inlined
 def _compare(
     prints: Fingerprints,
     floor: int,
@@ -124,7 +124,7 @@ def _compare(
     return count
 
 
-@compiled
+@inlined
 def _recognise(near: Float32s, count: int, circle: _Circle, cell_m: float, odds: _Odds) -> tuple[int, float]:
     """The best match, and the chance that the device is there. Its rivals are those over a cell from it."""
     (x, y, accuracy_m), best = circle, 0

@@ -1,6 +1,7 @@
 """The radio map as an estimator."""
 
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +10,9 @@ from radiofix.models.estimator import Estimates, Expected, Learned, Options, Tra
 from radiofix.models.radio_map.atlas import Atlas, check_atlas
 from radiofix.models.radio_map.matching import ODDS, Fingerprints, match_fingerprints
 from radiofix.models.radio_map.posterior import CUES, TERMS, Posterior, Weights, posterior
+from radiofix.models.radio_map.search import Sketches
 from radiofix.models.radio_map.virtual_aps import by_radio
+from radiofix.models.simd import aligned_copy
 from radiofix.signals.arrays import Float32s, Float64s, Int32s
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import MOST_SCANS, Means, Windows, WindowSpec, natural_window, survey_windows
@@ -64,7 +67,12 @@ class RadioMap:
 
     def posterior(self, means: Means, heading_deg: Float32s) -> Posterior:
         floor_count = len(self.fingerprints.floor_spots) - 1
-        return posterior(self.atlas, Weights(self.weights, self.radius), floor_count, means, heading_deg)
+        weights = Weights(self.weights, self.radius)
+        return posterior(self.atlas, self._sketches, weights, floor_count, means, heading_deg)
+
+    @cached_property
+    def _sketches(self) -> Sketches:
+        return Sketches.of(self.atlas)
 
     def learned(self) -> Learned:
         settings = {
@@ -80,16 +88,13 @@ class RadioMap:
 
     @classmethod
     def restore(cls, learned: Learned, survey: Survey, options: WindowOptions) -> Self:
-        settings = learned.settings
-        # Numba would compile everything again for arrays that are read-only or unaligned.
-        arrays: Any = {
-            name: np.require(each, None, ["C", "A", "W"]) for name, each in learned.tensors.items()
-        }
-        atlas = Atlas(*(arrays[name] for name in Atlas._fields))
-        fingerprints = Fingerprints(*(arrays[name] for name in Fingerprints._fields))
+        settings, arrays = learned.settings, learned.tensors
+        # The copies are also writable, as numba compiled for, and in the huge pages that numpy asks for.
+        atlas = Atlas._make(aligned_copy(arrays[name]) for name in Atlas._fields)
+        fingerprints = Fingerprints._make(aligned_copy(arrays[name]) for name in Fingerprints._fields)
         check_atlas(atlas, len(survey.scans.aps), len(survey.floors))
         fingerprints.check(len(survey.scans.aps), len(survey.floors))
-        radio_of = arrays["twin_of"].reshape(len(atlas.ap_weight))
+        radio_of: Any = arrays["twin_of"].reshape(len(atlas.ap_weight))
         if radio_of.dtype != np.int32 or not np.isin(radio_of, np.arange(len(radio_of))).all():
             raise ValueError("the radio map names an AP that its survey lacks")
         return cls(

@@ -1,138 +1,242 @@
-"""A window against the atlas: pick the likeliest tiles, then add up what each reading says of their cells.
+"""A window against the atlas: pick the likeliest tiles, then add up what each reading says of their cells."""
 
-Loops over a tile's cells, here and in `posterior.py`, are written to compile to vector instructions:
-constant offsets into one row, float32 throughout, and no call to exp or log.
-"""
-
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float32, uint32, uint64
+from numpy import float32, uint32
 
 from radiofix.jit import njit
+from radiofix.models import simd
 from radiofix.models.levels import SILENT_DBM
 from radiofix.models.radio_map import atlas as layout
 from radiofix.models.radio_map.atlas import TILE, Atlas
-from radiofix.signals.arrays import Float32s, Int32s
+from radiofix.models.simd import Vector
+from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, row_of_each
+from radiofix.signals.windows import Means
 
 TILES = 12  # the most that one window is compared with
 
-# Sums over a window's readings, for each cell, as offsets into a tile's row.
-SQUARES, PULL, PRECISION, SURE, HIT, MISS, SHARED = range(0, 7 * TILE, TILE)
-SUMS = 7 * TILE
+# Sums over a window's readings, for each cell of a tile.
+SQUARES, PULL, PRECISION, SURE, HIT, MISS, SHARED = range(7)
+SUMS = 7
 
+_GROUP = 16  # tiles
 _WIDEST_MISFIT_DB = float32(25)  # so that one moved AP cannot outvote the rest
-_SKETCH_PRIOR = float32(2)
-_CACHE_LINE = 64
+_SKETCH_PRIOR = 2
+_FETCHED_AHEAD = 6  # entries; a large site's are not in the cache
 
-# Not type-checked through: inside a compiled, numba decides what each number is.
+# Not type-checked through: inside them, numba decides what each number is.
 compiled: Any = njit(fastmath=True, error_model="numpy")
-inlined: Any = njit(inline="always")
+# For what allocates nothing, and so does without reference counts.
+inlined: Any = njit(fastmath=True, error_model="numpy", forceinline=True, _nrt=False)
+
+of_cells, every_cell = simd.vectors_of(TILE)
+_of_tiles, _ = simd.vectors_of(_GROUP)
+
+
+class Sketches(NamedTuple):
+    """The atlas's sketches by g groups of tiles, with r rows: one for each AP and group, and an empty one."""
+
+    ap_rows: Int64s  # (APs + 1,) each AP's range of rows
+    row_group: Int32s  # (r,)
+    row_sketch: Float32s  # (r, 3 * _GROUP) as `Atlas.entry_sketch`; zeros where a tile has no entry
+    row_entry: Int32s  # (r, _GROUP) -1 where it has none
+    groups: Float32s  # (g, 5 * _GROUP) `Atlas.tile_prior` and `Atlas.tile_sketch`
+
+    @classmethod
+    def of(cls, atlas: Atlas) -> "Sketches":
+        count, ap = -(-len(atlas.tile_floor) // _GROUP), row_of_each(atlas.ap_entries)
+        group, lane = np.divmod(atlas.entry_tile, _GROUP)
+        first = np.diff(ap * np.int64(count) + group, prepend=-1) > 0
+        row, rows = np.cumsum(first) - 1, int(first.sum()) + 1
+        sketch, entry = simd.aligned((rows, 3, _GROUP)), np.full((rows, _GROUP), -1, np.int32)
+        sketch[row, :, lane], entry[row, lane] = atlas.entry_sketch, np.arange(len(row))
+        groups = simd.aligned((count, 5, _GROUP))
+        groups[:, 0] = -1e30  # past the last tile
+        tile_group, tile_lane = np.divmod(np.arange(len(atlas.tile_floor)), _GROUP)
+        groups[tile_group, :, tile_lane] = np.column_stack([atlas.tile_prior, atlas.tile_sketch])
+        ap_rows = offsets(first)[atlas.ap_entries]
+        return cls(ap_rows, group[first], sketch.reshape(rows, -1), entry, groups.reshape(count, -1))
 
 
 @compiled
 def pick_tiles(
-    atlas: Atlas, ap: Int32s, rssi_dbm: Float32s, prior: Float32s, score: Float32s, tiles: Int32s
-) -> int:
-    """Fills `tiles` with those worth a closer look, best first, then -1. Returns how many there are."""
+    atlas: Atlas, sketches: Sketches, means: Means, heading_deg: Float32s
+) -> tuple[Int32s, Float32s]:
+    """(n, TILES) each window's tiles that are worth a closer look, best first, then -1; and their priors."""
+    ap_rows, row_group, row_sketch, _, groups = sketches
+    tiles = np.full((len(heading_deg), TILES), -1, np.int32)
+    priors, facing = np.zeros(tiles.shape, float32), _facing(heading_deg)
+    prior, score = np.empty((len(groups), _GROUP), float32), np.empty((len(groups), _GROUP), float32)
+    picked = np.empty(TILES, float32)
     faint_dbm, far_weight = _far_level(atlas)
-    sketch, heard = atlas.entry_sketch, float32(0)
-    for tile in range(len(score)):
-        score[tile] = _SKETCH_PRIOR * prior[tile]
-    for reading in range(len(ap)):
-        weight, level = atlas.ap_weight[ap[reading]], rssi_dbm[reading]
-        elsewhere = far_weight * min(abs(level - faint_dbm), _WIDEST_MISFIT_DB) ** 2
-        heard += weight
-        for entry in range(uint64(atlas.ap_entries[ap[reading]]), uint64(atlas.ap_entries[ap[reading] + 1])):
-            off = min(abs(level - sketch[entry, 0]), _WIDEST_MISFIT_DB)
-            worth = sketch[entry, 2] + float32(0.5) * (elsewhere - off * off * sketch[entry, 1])
-            score[uint32(atlas.entry_tile[entry])] += weight * worth
-    for tile in range(len(score)):
-        # A device may be deaf to some APs, so missing many counts for little more than missing some.
-        hearing = min(
-            (float32(1.5) * heard + float32(1)) / (atlas.tile_sketch[tile] + float32(1)), float32(1)
-        )
-        score[tile] += float32(layout.SKETCH_MISS) * (
-            float32(1.5) * heard * rough_log(hearing) - hearing * atlas.tile_sketch[tile]
-        )
-    count, least = 0, -1e29
-    for slot in range(len(tiles)):
-        best, best_score = 0, score[0]
-        for tile in range(len(score)):
-            if score[tile] > best_score:
-                best, best_score = tile, score[tile]
-        if slot == 0:
-            least = best_score - atlas.constants[layout.SEARCH_NATS] * (1 + heard / 10)
-        tiles[slot], score[best] = best if best_score >= least else -1, -1e30
-        count += best_score >= least
-    return count
+    for window in range(len(facing)):
+        for group in range(len(groups)):
+            stance = _of_tiles(groups, group, 0)
+            for part in range(3):
+                stance += facing[window, part] * _of_tiles(groups, group, 1 + part)
+            simd.store(prior, group, 0, stance)
+            simd.store(score, group, 0, _SKETCH_PRIOR * stance)
+        heard = float32(0)
+        for reading in range(means.indptr[window], means.indptr[window + 1]):
+            ap, level = uint32(means.ap[reading]), means.rssi_dbm[reading]
+            weight, elsewhere = atlas.ap_weight[ap], far_weight * _capped(level - faint_dbm) ** 2
+            heard += weight
+            for row in range(ap_rows[ap], ap_rows[ap + 1]):
+                off, precision = _capped(level - _of_tiles(row_sketch, row, 0)), _of_tiles(row_sketch, row, 1)
+                worth = _of_tiles(row_sketch, row, 2) + 0.5 * (
+                    (precision > 0) * elsewhere - off * off * precision
+                )
+                group = row_group[np.uint64(row)]
+                simd.store(score, group, 0, _of_tiles(score, group, 0) + weight * worth)
+        best = float32(-1e29)
+        for group in range(len(groups)):
+            # A device may be deaf to some APs, so missing many counts for little more than missing some.
+            missed = _of_tiles(groups, group, 4)
+            hearing = min((1.5 * heard + 1) / (missed + 1), 1)
+            silence = layout.SKETCH_MISS * (1.5 * heard * rough_log(hearing) - hearing * missed)
+            simd.store(score, group, 0, _of_tiles(score, group, 0) + silence)
+            best = max(best, simd.largest(_of_tiles(score, group, 0)))
+        picked[:] = best - atlas.constants[layout.SEARCH_NATS] * (1 + heard / 10)
+        for group in range(len(groups)):
+            lanes = simd.nonzero_bits(_of_tiles(score, group, 0) > picked[-1])
+            while lanes:
+                lane, lanes = simd.next_lane(lanes)
+                rank(picked, tiles[window], score[group, lane], group * _GROUP + lane)
+        tiles[window, 0] = max(tiles[window, 0], 0)  # even if a damaged atlas gives no score
+        for slot in range(TILES):
+            priors[window, slot] = prior.flat[max(tiles[window, slot], 0)]
+    return tiles, priors
+
+
+@njit(fastmath=False)  # its caller's would assume that nothing is NaN
+def _facing(heading_deg: Float32s) -> Float32s:
+    """(n, 3) 1, and the heading's cosine and sine; or zeros where it is unknown."""
+    facing = np.zeros((len(heading_deg), 3), float32)
+    for row, angle in enumerate(np.radians(heading_deg)):
+        if np.isfinite(angle):
+            facing[row] = float32(1), np.cos(angle), np.sin(angle)
+    return facing
+
+
+class Room(NamedTuple):
+    """Scratch space for `add_readings`, for windows of up to m readings."""
+
+    slot_of: Int32s  # (g,) one of the window's tiles that is in each group, or TILES
+    rows: Int32s  # (TILES + 1, m) each reading's row in `Sketches`, for the group of that slot
+    jobs: Int32s  # (TILES * m + padding, 2) an entry and a reading
+    job_bounds: Int64s  # (TILES + 1,) by slot
+    readings: Float32s  # (m, 5)
 
 
 @compiled
+def room_for(sketches: Sketches, means: Means) -> Room:
+    readings = 0
+    for window in range(len(means.indptr) - 1):
+        readings = max(readings, means.indptr[window + 1] - means.indptr[window])
+    return Room(
+        np.full(len(sketches.groups), TILES, np.int32),
+        np.empty((TILES + 1, readings), np.int32),
+        np.zeros((TILES * readings + _FETCHED_AHEAD + 1, 2), np.int32),
+        np.zeros(TILES + 1, np.int64),
+        np.empty((readings, 5), float32),
+    )
+
+
+@inlined
 def add_readings(
-    atlas: Atlas, ap: Int32s, rssi_dbm: Float32s, slot_of: Int32s, count: int, jobs: Int32s, sums: Float32s
+    atlas: Atlas,
+    sketches: Sketches,
+    ap: Int32s,
+    rssi_dbm: Float32s,
+    tiles: Int32s,
+    room: Room,
+    sums: Float32s,
 ) -> tuple[float32, float32]:
-    """Fills the (count, SUMS) sums of the tiles that have a slot. Returns the readings' weight and strength.
-
-    `jobs` is room for an entry and a reading, for each reading and tile.
-    """
+    """Fills a row of `sums` for each of the tiles. Returns the readings' weight and strength."""
     faint_dbm, far_weight = _far_level(atlas)
-    per_step, entries = float32(1 / (255 * atlas.constants[layout.NOISE_DB2])), atlas.entries
-    # First as if no tile had an entry for any of these APs. Each entry then adds its difference.
-    squares = pull = heard = strength = float32(0)
-    job_count = uint64(0)
+    per_step = float32(1 / (255 * atlas.constants[layout.NOISE_DB2]))
+    entries, jobs, readings = atlas.entries, room.jobs, room.readings
+    _find_entries(sketches, ap, tiles, room)
+    heard = strength = all_squares = all_pull = float32(0)
     for reading in range(len(ap)):
-        weight, stray = atlas.ap_weight[ap[reading]], _capped(rssi_dbm[reading] - faint_dbm)
-        squares, pull = (
-            squares + weight * far_weight * stray * stray,
-            pull + weight * far_weight * stray,
-        )
-        heard, strength = heard + weight, strength + weight * root_strength(rssi_dbm[reading]) ** 3
-        for each in range(uint64(atlas.ap_entries[ap[reading]]), uint64(atlas.ap_entries[ap[reading] + 1])):
-            jobs[job_count, 0], jobs[job_count, 1] = each, reading
-            job_count += uint64(slot_of[uint32(atlas.entry_tile[each])] >= 0)
-    for slot in range(count):
-        for cell in range(TILE):
-            sums[slot, SQUARES + cell], sums[slot, PULL + cell] = squares, pull
-            sums[slot, PRECISION + cell] = heard * far_weight
-            sums[slot, SURE + cell] = sums[slot, HIT + cell] = 0
-            sums[slot, MISS + cell] = sums[slot, SHARED + cell] = 0
-
-    # A large site's entries are not in the cache. Touching them all first lets their fetches overlap.
-    touched = 0
-    for job in range(job_count):
-        for byte in range(0, layout.PLANES * TILE, _CACHE_LINE):
-            touched += entries[uint32(jobs[job, 0]), byte]
-    jobs[job_count, 0] = touched
-
-    for job in range(job_count):
-        entry, reading = uint32(jobs[job, 0]), jobs[job, 1]
-        slot, level = slot_of[atlas.entry_tile[entry]], rssi_dbm[reading]
-        weight, own, stray = atlas.ap_weight[ap[reading]], root_strength(level), _capped(level - faint_dbm)
-        for cell in range(TILE):
-            off = _capped(
-                level + float32(layout.DB_PER_STEP) * float32(entries[entry, layout.LEVEL * TILE + cell])
-            )
-            precision = weight * per_step * float32(entries[entry, layout.PRECISION * TILE + cell])
-            sure = float32(entries[entry, layout.SURE * TILE + cell])
-            hit = float32(entries[entry, layout.HIT * TILE + cell])
-            miss = float32(entries[entry, layout.MISS * TILE + cell])
-            shared = min(own, float32(entries[entry, layout.STRENGTH * TILE + cell]))
-            sums[slot, SQUARES + cell] += precision * off * off - weight * far_weight * stray * stray
-            sums[slot, PULL + cell] += precision * off - weight * far_weight * stray
-            sums[slot, PRECISION + cell] += precision - weight * far_weight
-            sums[slot, SURE + cell] += weight * sure
-            sums[slot, HIT + cell] += weight * hit
-            sums[slot, MISS + cell] += weight * miss
-            sums[slot, SHARED + cell] += weight * shared * shared * shared
+        weight, level = atlas.ap_weight[uint32(ap[reading])], rssi_dbm[reading]
+        own, stray = root_strength(level), _capped(level - faint_dbm)
+        readings[reading, 0], readings[reading, 1], readings[reading, 2] = weight, level, own
+        readings[reading, 3], readings[reading, 4] = weight * stray * stray, weight * stray
+        heard, strength = heard + weight, strength + weight * own**3
+        all_squares, all_pull = all_squares + readings[reading, 3], all_pull + readings[reading, 4]
+    for slot in range(len(tiles)):
+        squares = pull = precisions = sure = hit = miss = shared = every_cell(0)
+        far, far_squares, far_pull = heard, all_squares, all_pull  # of the readings with no entry here
+        for job in range(np.uint64(room.job_bounds[slot]), np.uint64(room.job_bounds[slot + 1])):
+            for byte in range(0, layout.PLANES * TILE, simd.CACHE_LINE):
+                simd.prefetch(entries, jobs[job + np.uint64(_FETCHED_AHEAD), 0], byte)
+            entry, reading = jobs[job, 0], jobs[job, 1]
+            weight, level, own = readings[reading, 0], readings[reading, 1], readings[reading, 2]
+            far, far_squares = far - weight, far_squares - readings[reading, 3]
+            far_pull -= readings[reading, 4]
+            off = _capped(level + layout.DB_PER_STEP * of_cells(entries, entry, layout.LEVEL))
+            precision = weight * of_cells(entries, entry, layout.PRECISION)
+            squares += precision * off * off
+            pull += precision * off
+            precisions += precision
+            sure += weight * of_cells(entries, entry, layout.SURE)
+            hit += weight * of_cells(entries, entry, layout.HIT)
+            miss += weight * of_cells(entries, entry, layout.MISS)
+            least = min(own, of_cells(entries, entry, layout.STRENGTH))
+            shared += weight * least * (least * least)
+        simd.store(sums, slot, SQUARES, per_step * squares + far_weight * far_squares)
+        simd.store(sums, slot, PULL, per_step * pull + far_weight * far_pull)
+        simd.store(sums, slot, PRECISION, per_step * precisions + far_weight * far)
+        simd.store(sums, slot, SURE, sure)
+        simd.store(sums, slot, HIT, hit)
+        simd.store(sums, slot, MISS, miss)
+        simd.store(sums, slot, SHARED, shared)
     return heard, strength
 
 
 @inlined
-def rough_log(value: float32) -> float32:
+def _find_entries(sketches: Sketches, ap: Int32s, tiles: Int32s, room: Room) -> None:
+    """Fills `room.jobs` with the entries that the tiles have for these APs."""
+    slot_of, rows, jobs, job_bounds, _ = room
+    for slot in range(len(tiles)):
+        slot_of[tiles[slot] // _GROUP] = slot
+        for reading in range(len(ap)):
+            rows[slot, reading] = len(sketches.row_entry) - 1
+    for reading in range(len(ap)):
+        own = uint32(ap[reading])
+        for row in range(np.uint64(sketches.ap_rows[own]), np.uint64(sketches.ap_rows[own + 1])):
+            rows[uint32(slot_of[uint32(sketches.row_group[row])]), reading] = row
+    count = np.uint64(0)
+    for slot in range(len(tiles)):
+        of_group, lane = uint32(slot_of[tiles[slot] // _GROUP]), uint32(tiles[slot] % _GROUP)
+        for reading in range(len(ap)):
+            entry = sketches.row_entry[uint32(rows[of_group, reading]), lane]
+            jobs[count, 0], jobs[count, 1] = entry, reading
+            count += np.uint64(entry >= 0)
+        job_bounds[slot + 1] = count
+    for tile in tiles:
+        slot_of[tile // _GROUP] = TILES
+
+
+@inlined
+def rank(best: Float32s, whose: Int32s, value: float, who: int) -> None:
+    """Puts a value in its place among the best so far, if it beats the last."""
+    place = len(best) - 1
+    if value > best[place]:
+        while place > 0 and best[place - 1] < value:
+            best[place], whose[place] = best[place - 1], whose[place - 1]
+            place -= 1
+        best[place], whose[place] = value, who
+
+
+@inlined
+def rough_log(value: Vector) -> Vector:
     """Within 1% from 1/15 to 15, and a little flatter beyond, from instructions that vectorise."""
-    root = np.sqrt(np.sqrt(np.sqrt(value)))
-    return float32(16) * (root - float32(1)) / (root + float32(1))
+    root = math.sqrt(math.sqrt(math.sqrt(value)))
+    return 16 * (root - 1) / (root + 1)
 
 
 @inlined
@@ -142,7 +246,7 @@ def _far_level(atlas: Atlas) -> tuple[float32, float32]:
 
 
 @inlined
-def _capped(misfit_db: Any) -> float32:
+def _capped(misfit_db: Any) -> Any:
     return min(max(misfit_db, -_WIDEST_MISFIT_DB), _WIDEST_MISFIT_DB)
 
 

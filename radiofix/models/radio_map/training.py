@@ -12,6 +12,7 @@ from radiofix.models.radio_map.calibration import BARE_RADIUS, USUAL_RADIUS, USU
 from radiofix.models.radio_map.mapping import Mapper
 from radiofix.models.radio_map.model import RadioMap
 from radiofix.models.radio_map.posterior import Posterior, Weights, posterior
+from radiofix.models.radio_map.search import Sketches
 from radiofix.models.radio_map.virtual_aps import by_radio, find_radios
 from radiofix.signals.arrays import Bools, Float32s, Int64s, offsets
 from radiofix.signals.survey import Survey
@@ -58,7 +59,8 @@ class Fold(NamedTuple):
         return cls(atlas, rows, as_heard, means, twice.heading_deg[twice.stop - 1])
 
     def locate(self, weights: Weights, floor_count: int, *, keep_terms: bool = False) -> Posterior:
-        return posterior(self.atlas, weights, floor_count, self.means, self.heading_deg, keep_terms)
+        sketches = Sketches.of(self.atlas)
+        return posterior(self.atlas, sketches, weights, floor_count, self.means, self.heading_deg, keep_terms)
 
 
 class _Trial(NamedTuple):
