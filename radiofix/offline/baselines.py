@@ -9,16 +9,17 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from radiofix.engine.tracker import untracked
+from radiofix.jit import njit
 from radiofix.models.knn import Knn
 from radiofix.models.levels import SILENT_DBM
 from radiofix.offline.scoring import Evaluation, score
-from radiofix.signals.arrays import Float64s, Int64s
+from radiofix.signals.arrays import Float32s, Float64s, Int32s, Int64s
 from radiofix.signals.scans import NO_TIME
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import Windows, device_windows, natural_window, spaced_rows, survey_windows
 from radiofix.site.site import Zone
 
-_DISTANCES_AT_ONCE = 1 << 23
+_Rows = tuple[Int32s, Int32s, Float32s]  # of a sparse matrix: indptr, indices and data
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,8 @@ class Baselines:
 
     def _nearest(self, count: int) -> tuple[Float64s, Int64s]:
         known, asked = levels(self.fingerprints), levels(self.queries)
-        norms, known_by_ap = (known * known).sum(axis=1), known.T.tocsr()
-        kept, step = min(count, len(self.rows)), max(1, _DISTANCES_AT_ONCE // len(self.rows))
-        nearest = []
-        for first in range(0, len(self.queries), step):
-            distances = norms - 2 * (asked[first : first + step] @ known_by_ap).toarray()
-            nearest.append(np.argpartition(distances, kept - 1)[:, :kept].copy())
-        neighbours = self.rows[np.concatenate(nearest)]
+        norms = (known * known).sum(axis=1)
+        neighbours = self.rows[_closest(_rows(asked), _rows(known.T.tocsr()), norms, min(count, len(norms)))]
         votes = np.eye(len(self.survey.floors), dtype=np.int16)[self.survey.floor[neighbours]].sum(axis=1)
         floor = np.where(np.diff(asked.indptr) > 0, votes.argmax(axis=1), -1)
         return self.survey.xy[neighbours].mean(axis=1), floor
@@ -91,3 +87,31 @@ def levels(windows: Windows) -> csr_array:
     means = windows.means()
     above = np.maximum(means.rssi_dbm - SILENT_DBM, 0)
     return csr_array((above, means.ap, means.indptr), shape=(len(windows), windows.ap_count))
+
+
+def _rows(matrix: csr_array) -> _Rows:
+    return matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data
+
+
+@njit()
+def _closest(asked: _Rows, known_by_ap: _Rows, norms: Float32s, count: int) -> Int64s:
+    """The nearest known rows b to each asked row a, by |b|² - 2 a·b. Only APs that both hear add to a·b."""
+    (indptr, ap, level), (starts, fingerprint, known_level) = asked, known_by_ap
+    found, distance = np.zeros((len(indptr) - 1, count), np.int64), np.empty_like(norms)
+    for row in range(len(found)):
+        for other in range(len(norms)):
+            distance[other] = norms[other]
+        for reading in range(indptr[row], indptr[row + 1]):
+            twice = level[reading] + level[reading]
+            for entry in range(np.uint64(starts[ap[reading]]), np.uint64(starts[ap[reading] + 1])):
+                distance[np.uint32(fingerprint[entry])] -= twice * known_level[entry]
+        best, furthest = found[row], np.inf
+        for other in range(len(norms)):
+            if distance[other] < furthest:
+                place = min(other, count - 1)
+                while place > 0 and distance[best[place - 1]] > distance[other]:
+                    best[place] = best[place - 1]
+                    place -= 1
+                best[place] = other
+                furthest = distance[best[-1]] if other >= count - 1 else np.inf
+    return found
