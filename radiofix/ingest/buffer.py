@@ -1,6 +1,5 @@
 """Puts each device's readings, which reach us on several partitions, back in time order. No I/O, no clock."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -11,6 +10,7 @@ from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, Texts
 
 FOREVER_MS = 1 << 62
 _MOST_IN_A_SCAN = 512  # with the longest ids, still a message that Kafka takes
+_SLOTS = 1 << 18  # by a device's hash; a shared one only costs a little sorting
 _HELD, _STARTS_SCAN, _JOINS_SCAN = range(3)
 
 
@@ -45,9 +45,9 @@ class Elements:
     def take(self, rows: Int64s | Bools | slice) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
-    @classmethod
-    def concat(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+    def put(self, start: int, elements: Self) -> None:
+        for column, values in zip(vars(self).values(), vars(elements).values(), strict=True):
+            column[start : start + len(values)] = values
 
     def due(self, watermark: Watermark) -> Bools:
         return (
@@ -73,43 +73,61 @@ class ReorderBuffer:
 
     def __init__(self, merge_ms: int) -> None:
         self._merge_ms = merge_ms
-        self._parts: list[
-            Elements
-        ] = []  # one a fetch, in time order, so that a release copies only its heads
+        # Elements are added at the end and keep their rows, so those that wait long are seldom copied.
+        self._rows: Elements | None = None
+        self._is_held = np.zeros(0, bool)  # for each row that has been filled
+        self.size = 0  # bytes of memory
 
     def __len__(self) -> int:
-        return sum(map(len, self._parts))
-
-    @property
-    def size(self) -> int:
-        return sum(int(part.size.sum()) for part in self._parts)
+        return int(np.count_nonzero(self._is_held))
 
     def add(self, elements: Elements) -> None:
-        if len(elements):
-            self._parts.append(elements.take(np.argsort(elements.time_ms, kind="stable")))
+        if self._rows is None:
+            self._rows = elements.take(slice(0))
+        if len(self._is_held) + len(elements) > len(self._rows):
+            self._repack(self._rows, room=len(self) + len(elements))
+        self._rows.put(len(self._is_held), elements)
+        self._is_held = np.append(self._is_held, np.ones(len(elements), bool))
+        self.size += int(elements.size.sum())
 
     def first_offsets(self) -> dict[int, int]:
         """For each partition, the oldest message that is not wholly released."""
-        first = np.full(max((part.partition.max() + 1 for part in self._parts), default=0), FOREVER_MS)
-        for part in self._parts:
-            np.minimum.at(first, part.partition, part.offset)
+        if self._rows is None:
+            return {}
+        held = np.flatnonzero(self._is_held)
+        partition = self._rows.partition[held]
+        first = np.full(partition.max(initial=0) + 1, FOREVER_MS)
+        np.minimum.at(first, partition, self._rows.offset[held])
         return {partition: offset for partition, offset in enumerate(first.tolist()) if offset < FOREVER_MS}
 
     def release(self, watermark: Watermark) -> Released | None:
         """Each scan that starts no later than one of its device's due elements."""
-        latest_ms = max((part.time_ms[part.due(watermark)].max(initial=0) for part in self._parts), default=0)
-        if not latest_ms:
+        if self._rows is None:
             return None
-        cuts = [(it, np.searchsorted(it.time_ms, latest_ms + self._merge_ms, "right")) for it in self._parts]
-        held = Elements.concat([part.take(slice(cut)) for part, cut in cuts if cut])
-        order = np.lexsort((held.partition, held.time_ms, held.device_hash))  # whichever was fetched first
-        due = held.due(watermark)
-        role = _split_into_scans(order, held.device_hash, held.value_hash, held.time_ms, due, self._merge_ms)
-        self._parts = []
-        self.add(held.take(order[role == _HELD]))
-        self._parts += [part.take(slice(cut, None)) if cut else part for part, cut in cuts if cut < len(part)]
-        going = role != _HELD
-        return Released(held.take(order[going]), np.flatnonzero(role[going] == _STARTS_SCAN))
+        rows = self._rows.take(slice(len(self._is_held)))
+        if not (due := rows.due(watermark) & self._is_held).any():
+            return None
+        # Only what may be in such a scan is sorted: a slow receiver's devices hold a minute of readings.
+        slot, reach_ms = rows.device_hash & (_SLOTS - 1), np.zeros(_SLOTS, np.int64)
+        np.maximum.at(reach_ms, slot[due], rows.time_ms[due] + self._merge_ms)
+        near = np.flatnonzero((rows.time_ms <= reach_ms[slot]) & self._is_held)
+        # By partition too, so that it does not matter which was fetched first.
+        order = near[np.lexsort((rows.partition[near], rows.time_ms[near], rows.device_hash[near]))]
+        role = _split_into_scans(order, rows.device_hash, rows.value_hash, rows.time_ms, due, self._merge_ms)
+        going = order[role != _HELD]
+        released = Released(rows.take(going), np.flatnonzero(role[role != _HELD] == _STARTS_SCAN))
+        self._is_held[going], rows.value[going] = False, None
+        self.size -= int(released.elements.size.sum())
+        if len(self._is_held) > 2 * len(self):
+            self._repack(rows, room=len(self))
+        return released
+
+    def _repack(self, rows: Elements, room: int) -> None:
+        """Closes the gaps that released elements have left."""
+        held = rows.take(np.flatnonzero(self._is_held))
+        self._rows = Elements(*(np.empty(len(held) + room, column.dtype) for column in vars(held).values()))
+        self._rows.put(0, held)
+        self._is_held = np.ones(len(held), bool)
 
 
 @njit()

@@ -242,3 +242,17 @@ def test_an_offline_partition_or_a_full_memory_does_not_stop_the_rest():
     assert watermarks.current(0.0, 0).time_ms < T0 < watermarks.current(0.0, 300 * MIB).time_ms
     watermarks.note_lags({0: 0, 1: None}, 11.0, {})
     assert watermarks.current(11.0, 0).time_ms > T0
+
+
+def test_what_waits_long_outlives_many_rounds_of_other_devices_in_little_memory():
+    merger = Merger()
+    merger.buffer.add(
+        items([("slow", "a", 0), ("slow", "b", 100)], partition=1, first_offset=5, fetched_s=99)
+    )
+    for second in range(50):
+        merger.buffer.add(items([("t", "a", 1000 * second)], first_offset=second, fetched_s=second))
+        assert merger.release(Watermark(fetched_s=second)) == [("t", 1000 * second, "a")]
+        assert (len(merger.buffer), merger.buffer.size, merger.buffer.first_offsets()) == (2, 200, {1: 5})
+    assert len(merger.buffer._rows) < 10
+    assert merger.release() == [("slow", 100, "ab")]
+    assert (merger.buffer.size, merger.buffer.first_offsets()) == (0, {})
