@@ -1,22 +1,29 @@
-"""numba's `njit`, with a cache that cannot go stale.
+"""numba's `njit`, with a cache that cannot go stale, and that processes fill in turn.
 
 numba bakes other modules' constants and functions into a compiled function, but its own cache watches only
 that function's file. Here a cache file is named by a digest of every source of ours that the file imports.
 """
 
+import fcntl
 import hashlib
+import logging
 import re
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 
 _ROOT = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from (radiofix[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_LONGEST_WAIT_S = 60  # for another process, which Ctrl-Z may have stopped
+
+log = logging.getLogger(__name__)
 
 
 def njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -26,6 +33,7 @@ def njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         compiled = numba.njit(**options)(function)  # noqa: TID251
         with suppress(RuntimeError):  # numba's way to say that it found no folder
             compiled._cache = _Cache(function)
+            compiled.compile = compiled._cache.locked()(compiled.compile)
         return compiled
 
     return decorate
@@ -59,5 +67,35 @@ class _Files(CompileResultCacheImpl):
 class _Cache(FunctionCache):
     _impl_class = _Files
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Of processes that start together, one compiles a function and the others load it.
+
+        Without this, two that save different signatures at once can also take the same file.
+        """
+        with global_compiler_lock, ExitStack() as held:  # threads share a file's lock
+            with suppress(OSError):
+                file = held.enter_context(Path(self.cache_path, f"{self._impl.filename_base}.lock").open("w"))
+                deadline = time.monotonic() + _LONGEST_WAIT_S
+                while not _try_lock(file.fileno()) and time.monotonic() < deadline:
+                    time.sleep(0.02)
+            yield
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        _explain_the_wait()
+        super().save_overload(sig, data)
+
     def _guard_against_spurious_io_errors(self) -> Any:
         return suppress(OSError)  # a full disk costs a compilation, and no more
+
+
+def _try_lock(file: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+@cache
+def _explain_the_wait() -> None:
+    log.info("Compiling for this machine. That happens once after an install, and can take a minute.")

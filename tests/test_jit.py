@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -40,9 +41,9 @@ def run(package, **variables):
     return subprocess.check_output(command, cwd=package.parent, env=env, text=True).split()
 
 
-def test_an_edit_two_imports_away_is_compiled_anew(package):
-    assert run(package) == ["1", "0"]
-    assert run(package) == ["1", "1"]
+def test_two_processes_compile_once_and_an_edit_two_imports_away_is_compiled_anew(package):
+    with ThreadPoolExecutor() as threads:
+        assert sorted(threads.map(run, [package] * 2)) == [["1", "0"], ["1", "1"]]
     (package / "far.py").write_text("LEVEL = 2\n")
     assert run(package) == ["2", "0"]
 
