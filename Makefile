@@ -5,6 +5,9 @@ READY := .venv/.ready
 DEMO_READY := .venv/.demo-ready
 UV := $(shell uv --version >/dev/null 2>&1 && echo uv || echo .cache/uv/bin/uv)
 
+# Without bytecode, every process that the demo or a test starts would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo setup test lint bench
 
 # The demo's own model needs no torch. Another, by ARGS="--model …", may.
@@ -14,7 +17,7 @@ demo: $(if $(findstring --model,$(ARGS)),$(READY),$(DEMO_READY))
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,15 +31,17 @@ BENCH ?= throughput latency demo memory commands changes soak accuracy default_m
 bench: $(READY)
 	for name in $(BENCH); do $(BIN)/python -m benchmarks.$$name $(ARGS) || exit; done
 
-INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode -c requirements-dev.lock -e ".[demo]"
+INSTALL := $(UV) pip install --python $(BIN)/python -c requirements-dev.lock -e ".[demo]"
 
 $(DEMO_READY): requirements-dev.lock pyproject.toml | $(BIN)/python
 	printf 'torch\ngpytorch\n' | $(INSTALL) --excludes -
 	touch $@
 
 # PyPI's torch for Linux brings 5 GB of CUDA, so it is taken only if PyTorch's own index cannot be reached.
+$(READY): export UV_COMPILE_BYTECODE ?= 1
 $(READY): requirements-dev.lock pyproject.toml | $(BIN)/python
-	$(INSTALL) --group dev --group bench --torch-backend cpu || $(INSTALL) --group dev --group bench
+	UV_HTTP_RETRIES=1 $(INSTALL) --group dev --group bench --torch-backend cpu \
+		|| $(INSTALL) --group dev --group bench
 	touch $@ $(DEMO_READY)
 
 # uv fetches a Python of its own if the machine has none in the range.

@@ -4,6 +4,7 @@ import os
 import secrets
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -29,6 +30,14 @@ hypothesis.settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.rig")
 
 RUN = f"test-{secrets.token_hex(4)}"
+
+# The folders and files with the longest tests. They run first, so that no core idles at the end.
+LONG = ("test_docs.py", "embedded", "stream", "web", "models", "ingest", "system", "offline", "engine")
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {Path(__file__).with_name(name): rank for rank, name in enumerate(LONG)}
+    items.sort(key=lambda item: min(ranks.get(path, len(LONG)) for path in (item.path, *item.path.parents)))
 
 
 def pytest_configure(config):
