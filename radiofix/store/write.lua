@@ -2,8 +2,8 @@
 -- With `plan.fixes_only`, the caller stores the last two afterwards, in a transaction.
 --
 -- KEYS: the seven below, then each partition's state, then each fix's position.
--- ARGV: the plan as JSON; each fix; then for each partition the devices and snapshots
---       to keep, in pairs, and the devices to delete.
+-- ARGV: the plan as JSON; each fix, in runs of one lifetime; each run again, as lines; then for each
+--       partition the devices and snapshots to keep, in pairs, and the devices to delete.
 
 local call, KEYS, ARGV = redis.call, KEYS, ARGV -- locals are faster
 local progress, states, forgotten, feed, feed_seq, last_seen, fence = unpack(KEYS, 1, 7)
@@ -16,12 +16,9 @@ local function call_on(command, key, first, count)
     end
 end
 
-local function is_newer(stored_fix, time_ms)
-    if not stored_fix then
-        return false
-    end
-    local at = string.find(stored_fix, ',"time":', 1, true) -- many times faster than a pattern's search
-    return at and tonumber(string.match(stored_fix, '^%d+', at + 8)) > time_ms
+local function time_of(fix)
+    local at = fix and string.find(fix, ',"time":', 1, true) -- many times faster than a pattern's search
+    return at and tonumber(string.match(fix, '^%d+', at + 8)) or 0
 end
 
 -- A version counts a partition's writes. A higher one here means that another worker has written since
@@ -47,43 +44,56 @@ end
 -- could take memory. So such a write comes first, and progress comes last.
 call('INCRBY', feed_seq, 0)
 
-local positions, times_ms, ttls_ms = 7 + #plan.partitions, plan.times_ms, plan.fix_ttls_ms
-local written, overtaken = {}, 0 -- the former by lifetime
-local follows = {} -- whether a fix replaced its device's last, and so is also newer than its last-seen fix
-for from = 1, #times_ms, AT_ONCE do
-    local to = math.min(from + AT_ONCE - 1, #times_ms)
-    local stored = call('MGET', unpack(KEYS, positions + from, positions + to))
-    for fix = from, to do
-        local before = stored[fix - from + 1]
-        if is_newer(before, times_ms[fix]) then
-            overtaken, follows[fix] = overtaken + 1, false
+local positions, now_s, now_us = 7 + #plan.partitions, unpack(call('TIME'))
+local now_ms, count, overtaken = now_s * 1000 + math.floor(now_us / 1000), 0, 0
+local held = {} -- each device's fix until now; false if it had none, or if that one is newer and stays
+for from = positions + 1, #KEYS, AT_ONCE do
+    local stored = call('MGET', unpack(KEYS, from, math.min(from + AT_ONCE - 1, #KEYS)))
+    for index = 1, #stored do
+        held[from - positions - 1 + index] = stored[index]
+    end
+end
+for number, run in ipairs(plan.runs) do
+    local expiry_ms, left_out, in_order = string.format('%d', now_ms + run.ttl_ms), {}, plan.times_sort_as_text
+    for fix = count + 1, count + run.fixes do
+        local old, new = held[fix], ARGV[1 + fix]
+        -- A device's fixes are alike up to their times, so most need no parsing.
+        if not old or (in_order and old < new) or time_of(old) <= time_of(new) then
+            call('SET', KEYS[positions + fix], new, 'PXAT', expiry_ms)
         else
-            local ttl_ms = ttls_ms[fix] or plan.fix_ttl_ms
-            local same_ttl = written[ttl_ms] or {}
-            call('SET', KEYS[positions + fix], ARGV[1 + fix], 'PX', ttl_ms)
-            written[ttl_ms], same_ttl[#same_ttl + 1], follows[fix] = same_ttl, ARGV[1 + fix], before
+            held[fix], left_out[fix], overtaken = false, true, overtaken + 1
         end
     end
+    local lines = ARGV[1 + #KEYS - positions + number]
+    if next(left_out) then
+        local kept = {}
+        for fix = count + 1, count + run.fixes do
+            kept[#kept + 1] = not left_out[fix] and ARGV[1 + fix] or nil
+        end
+        lines = table.concat(kept, '\n')
+    end
+    if lines ~= '' then
+        local oldest_ms, seq = string.format('%d', now_s * 1000 - plan.feed_span_ms), call('INCR', feed_seq)
+        call('XADD', feed, 'MINID', oldest_ms, '*', 'seq', seq, 'fixes', lines, 'ttl_ms', run.ttl_ms)
+        call('PEXPIRE', feed, plan.feed_ttl_ms)
+    end
+    count = count + run.fixes
 end
-local seen = {}
+
+local seen, size = {}, 0
 for index, fix in ipairs(plan.registered) do
-    local device = string.sub(KEYS[positions + fix], plan.prefix_bytes + 1)
+    local device, new = string.sub(KEYS[positions + fix], plan.prefix_bytes + 1), ARGV[1 + fix]
+    -- A fix that replaced its device's last is also newer than its last-seen fix.
     if
-        follows[fix]
-        or not is_newer(call('HGET', last_seen, device), plan.slow_arrivals_ms[tostring(fix)] or times_ms[fix])
+        held[fix]
+        or time_of(call('HGET', last_seen, device)) <= (plan.slow_arrivals_ms[tostring(fix)] or time_of(new))
     then
-        seen[#seen + 1], seen[#seen + 2] = device, ARGV[1 + fix]
+        seen[size + 1], seen[size + 2], size = device, new, size + 2
     end
-    if #seen == AT_ONCE or (index == #plan.registered and #seen > 0) then
-        call('HSET', last_seen, unpack(seen))
-        seen = {}
+    if size == AT_ONCE or (index == #plan.registered and size > 0) then
+        call('HSET', last_seen, unpack(seen, 1, size))
+        size = 0
     end
-end
-for ttl_ms, fixes in pairs(written) do
-    local oldest_ms = string.format('%d', call('TIME')[1] * 1000 - plan.feed_span_ms)
-    local seq, lines = call('INCR', feed_seq), table.concat(fixes, '\n')
-    call('XADD', feed, 'MINID', oldest_ms, '*', 'seq', seq, 'fixes', lines, 'ttl_ms', ttl_ms)
-    call('PEXPIRE', feed, plan.feed_ttl_ms)
 end
 
 if #plan.partitions > 0 then
@@ -94,7 +104,7 @@ if plan.fixes_only then
     return { 'stored', overtaken, unpack(behind) }
 end
 
-local argument, reached = 2 + #times_ms, {}
+local argument, reached = 2 + count + #plan.runs, {}
 for index, part in ipairs(plan.partitions) do
     local state = KEYS[7 + index]
     if part.behind then

@@ -6,10 +6,13 @@ That fails if any of the state, or the list of the forgotten, has changed since 
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import AsyncIterator, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from importlib.resources import files
+from itertools import accumulate, compress, count, pairwise
+from operator import add, itemgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -27,6 +30,7 @@ _SCRIPT_SHA = hashlib.sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
 _LEAST_FIX_TTL_MS = 60_000  # a worker that lags far behind still gives fixes that can be read
 _AGE_STEP_MS = 10_000  # each lifetime takes an entry in the feed, so there are few
 _SLOW_CLOCK_MS = 30_000
+_THIRTEEN_DIGITS = 10**12  # epoch milliseconds, from September 2001
 _PAGE = 2_000
 _LARGE_BATCH = 200  # snapshots
 
@@ -100,7 +104,6 @@ class Writer:
             self._fence,
         )
         self._fixed_plan = {
-            "fix_ttl_ms": str(fix_ttl_ms),
             "feed_span_ms": FEED_SPAN_MS,
             "feed_ttl_ms": str(FEED_TTL_MS),
             "state_ttl_ms": str(self._state_ttl_ms),
@@ -126,12 +129,13 @@ class Writer:
         self, writes: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
     ) -> WriteResult:
         registered, large = self.registered, sum(len(write.kept) for write in writes.values()) >= _LARGE_BATCH
+        fixes, ttls_ms = self._by_lifetime(fixes)
         plan = self._fixed_plan | {
             "fixes_only": large,
             "forgotten_ms": str(forgotten_ms),
-            "times_ms": fixes.times_ms,
-            "fix_ttls_ms": self._shortened_ttls_ms(fixes.ages_ms),
-            "registered": [n for n, device in enumerate(fixes.devices, 1) if device in registered],
+            "runs": [{"ttl_ms": str(ttl_ms), "fixes": size} for ttl_ms, size in ttls_ms.items()],
+            "times_sort_as_text": min(fixes.times_ms, default=0) >= _THIRTEEN_DIGITS,
+            "registered": _numbers_in(registered, fixes.devices),
             "slow_arrivals_ms": _slow_arrivals_ms(fixes) if registered else {},
             "partitions": [
                 {
@@ -150,20 +154,24 @@ class Writer:
         command = [b"EVALSHA", _SCRIPT_SHA, b"%d" % len(keys), *map(str.encode, keys)]
         command.append(msgspec.json.encode(plan))
         command += fixes.messages
+        bounds = pairwise(accumulate(ttls_ms.values(), initial=0))
+        command += [b"\n".join(fixes.messages[first:last]) for first, last in bounds]
         for write in () if large else writes.values():
             command += write.pairs
             command += map(str.encode, write.deleted)
         return await self._retry(partial(self._store, _pack(command), writes if large else None))
 
-    def _shortened_ttls_ms(self, ages_ms: Sequence[int]) -> list[str]:
-        """A backlog must not keep devices on the map that left long ago. Empty if no scan is old."""
-        if max(ages_ms, default=0) < _AGE_STEP_MS:
-            return []
-        least_ms = min(self._fix_ttl_ms, _LEAST_FIX_TTL_MS)
-        return [
-            str(max(self._fix_ttl_ms - max(age, 0) // _AGE_STEP_MS * _AGE_STEP_MS, least_ms))
-            for age in ages_ms
-        ]
+    def _by_lifetime(self, fixes: NewestFixes) -> tuple[NewestFixes, Mapping[int, int]]:
+        """The fixes in runs of one lifetime, and the length of each run.
+
+        The older its scan, the shorter a fix lives: a backlog must not keep on the map what left long ago.
+        """
+        if max(fixes.ages_ms, default=0) < _AGE_STEP_MS:
+            return fixes, {self._fix_ttl_ms: len(fixes.devices)}
+        by_age = sorted(zip(*fixes, strict=True), key=itemgetter(-1))
+        fixes, least_ms = NewestFixes(*zip(*by_age, strict=True)), min(self._fix_ttl_ms, _LEAST_FIX_TTL_MS)
+        spent_ms = (max(age, 0) // _AGE_STEP_MS * _AGE_STEP_MS for age in fixes.ages_ms)
+        return fixes, Counter(max(self._fix_ttl_ms - spent, least_ms) for spent in spent_ms)
 
     async def _store(self, script_call: bytes, large: Mapping[int, PartitionWrite] | None) -> WriteResult:
         pool = self._redis.connection_pool
@@ -224,9 +232,16 @@ async def _exchange(connection: Any, commands: list[list[bytes]]) -> Any:
     return [await connection.read_response() for _ in commands][-1]
 
 
+def _numbers_in(wanted: Container[str], devices: Sequence[str]) -> list[int]:
+    """Counted from 1, as Lua does."""
+    return list(compress(count(1), map(wanted.__contains__, devices))) if wanted else []
+
+
 def _slow_arrivals_ms(fixes: NewestFixes) -> dict[str, int]:
     """Of fixes from slow clocks, by number. By their own times, they would never replace a last-seen fix."""
     at_ms, pairs = now_ms(), enumerate(zip(fixes.times_ms, fixes.ages_ms, strict=False), 1)
+    if min(map(add, fixes.times_ms, fixes.ages_ms), default=at_ms) >= at_ms - _SLOW_CLOCK_MS:
+        return {}
     return {str(n): at_ms - age for n, (time_ms, age) in pairs if time_ms + age < at_ms - _SLOW_CLOCK_MS}
 
 

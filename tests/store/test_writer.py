@@ -77,6 +77,14 @@ async def test_a_fix_never_goes_back_in_time(writer, redis, keys):
     }
 
 
+@pytest.mark.parametrize(("older", "newer"), [(946684800000, 1767225600000), (946684800000, 946684800001)])
+async def test_times_of_any_length_are_compared_as_numbers(writer, redis, keys, older, newer):
+    for version, time_ms in enumerate([older, newer, older]):
+        answer = await writer.write(step(version, {}), fixes({"a": time_ms}), 0)
+        assert answer.overtaken == (version == 2)
+    assert json.loads(await redis.get(keys.position("a")))["time"] == newer
+
+
 async def test_a_fix_from_a_backlog_expires_sooner(writer, redis, keys):
     old = fixes({"fresh": 3, "behind": 2, "long gone": 1})._replace(ages_ms=[-200, 125_000, 86_400_000])
     await writer.write(step(0, {}), old, 0)
