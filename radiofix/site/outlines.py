@@ -1,9 +1,8 @@
 """Outlines of zones and walkable ground, from GeoJSON or typed corners, as valid polygons in metres."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -65,7 +64,12 @@ def parse_outline(drawn: Any, frame: Frame, crs: str = "") -> Outline:
     if not (areas := list(_area_geometries(geometry))):
         raise RadiofixError("an outline is a list of [x, y] corners, or a GeoJSON Polygon or MultiPolygon")
     parts = [_valid(part) for area in areas for part in _polygons(area)]
-    return _in_metres(reduce(shapely.union, parts), frame, crs)
+    return _in_metres(joined(parts), frame, crs)
+
+
+def joined(parts: Sequence[Outline]) -> Outline:
+    """A lone outline keeps its corners as they were drawn."""
+    return shapely.union_all(parts) if parts[1:] else parts[0]
 
 
 def _areas(path: Path, frame: Frame, named_only: bool) -> Iterator[tuple[str, Outline]]:
@@ -165,7 +169,7 @@ def _from_degrees(area: Outline, earth: Placement) -> Outline:
     if _degrees_off(area, earth) > 1:
         raise RadiofixError("the corners are degrees far from the floor's `earth`; longitude comes first")
     placed = shapely.transform(area, lambda lon_lat: earth.to_metres(lon_lat[:, 1], lon_lat[:, 0]))
-    return reduce(shapely.union, map(_valid, shapely.get_parts(placed)))  # rounding can make edges cross
+    return joined([*map(_valid, shapely.get_parts(placed))])  # rounding can make edges cross
 
 
 def _degrees_off(area: Outline, earth: Placement) -> float:

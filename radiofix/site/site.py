@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from radiofix.signals.geo import GeoFrame
 from radiofix.signals.ids import ap_id, device_id
 from radiofix.signals.survey import DEFAULT_FLOOR
 from radiofix.site.mistakes import QuotingError, error_context, quoting
-from radiofix.site.outlines import Frame, Outline, parse_outline, read_ground, read_zones
+from radiofix.site.outlines import Frame, Outline, joined, parse_outline, read_ground, read_zones
 from radiofix.site.placement import Placement
 from radiofix.site.register import build_register
 from radiofix.site.schema import (
@@ -186,7 +185,7 @@ def _walkable(entry: FloorEntry, frame: Frame, folder: Path, uses: Uses) -> Outl
             parts.append(parse_outline(entry.walkable, frame))
     if entry.walkable_file is not None:
         parts.append(read_ground(resolve(folder, entry.walkable_file, uses), frame))
-    return reduce(shapely.union, parts) if parts else None
+    return joined(parts) if parts else None
 
 
 def _zone_outlines(entry: FloorEntry, frame: Frame, folder: Path, uses: Uses) -> dict[str, Outline]:
@@ -200,22 +199,27 @@ def _zone_outlines(entry: FloorEntry, frame: Frame, folder: Path, uses: Uses) ->
     if entry.zones_file is not None:
         for name, area in read_zones(resolve(folder, entry.zones_file, uses), frame):
             parts[name].append(area)
-    return {name: reduce(shapely.union, areas) for name, areas in parts.items()}
+    return {name: joined(areas) for name, areas in parts.items()}
 
 
 def _nested(floor: str, outlines: Mapping[str, Outline]) -> list[Zone]:
     """A floor's zones, each with the names of those that it lies inside."""
     names, polygons = list(outlines), np.array(list(outlines.values()), object)
     area = shapely.area(polygons)
-    inner, outer = shapely.STRtree(polygons).query(polygons)
-    boxes = shapely.bounds(polygons)
-    shared_box = np.minimum(boxes[inner, 2:], boxes[outer, 2:]) - np.maximum(
-        boxes[inner, :2], boxes[outer, :2]
-    )
+    tree = shapely.STRtree(polygons)
+    inner, outer = tree.query(polygons)
+    low, high = np.hsplit(shapely.bounds(polygons), 2)
+    shared_box = np.minimum(high[inner], high[outer]) - np.maximum(low[inner], low[outer])
     enough = _INSIDE_SHARE * area[inner]
     possible = (inner != outer) & (area[outer] >= area[inner]) & (shared_box.prod(axis=1) >= enough)
     inner, outer, enough = inner[possible], outer[possible], enough[possible]
-    inside = shapely.area(shapely.intersection(polygons[inner], polygons[outer])) >= enough
+    # An intersection takes as long as the ward has corners, so it is left for rooms that cross its edge.
+    wards, rooms = tree.query(polygons, "covers")
+    inside = np.isin(inner * len(names) + outer, rooms * len(names) + wards)
+    edge = np.flatnonzero(~inside)
+    inside[edge] = (
+        shapely.area(shapely.intersection(polygons[inner[edge]], polygons[outer[edge]])) >= enough[edge]
+    )
     within: list[list[str]] = [[] for _ in names]
     for room, ward in sorted(zip(inner[inside], outer[inside], strict=True), key=lambda pair: area[pair[1]]):
         within[room].append(names[ward])
