@@ -1,5 +1,6 @@
 """The devices that may be located, so that passers-by are not."""
 
+import csv
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,8 +14,11 @@ from radiofix.signals.arrays import Bools
 from radiofix.signals.ids import ap_id, device_id
 from radiofix.site.register import read_register
 from radiofix.site.schema import Uses, unwatched
+from radiofix.tables.headers import bare
 
-_ID_HEADERS = ("id", "device", "mac")
+_ID_HEADERS = ("id", "device", "mac", "macaddress")
+_COMMENT = re.compile(r"(^|\s)#.*")
+_AS_COMMAS = str.maketrans(";\t", ",,")
 
 
 @dataclass(frozen=True)
@@ -45,15 +49,21 @@ def read_allow_list(path: Path, uses: Uses = unwatched) -> AllowList:
 
 def _id_cells(path: Path) -> list[str]:
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
+        rows = [row for row in map(_cells, path.read_text("utf-8-sig").splitlines()) if any(row)]
+    except (UnicodeDecodeError, csv.Error):
         raise RadiofixError(f"{path} is not UTF-8 text. Save it so, one device a line.") from None
-    uncommented = filter(None, (re.split(r"(?:^|\s)#", line.strip())[0] for line in lines))
-    rows = [[cell.strip().strip('"') for cell in re.split(r"[,;\t]", line)] for line in uncommented]
-    header = [cell.lower() for cell in rows[0]] if rows else []
+    header = list(map(bare, rows[0])) if rows else []
     if columns := [header.index(name) for name in _ID_HEADERS if name in header]:
         return [row[columns[0]] for row in rows[1:] if any(row[columns[0] : columns[0] + 1])]
-    return [row[0] for row in rows if row[0]]
+    return [next(filter(None, row)) for row in rows]
+
+
+def _cells(line: str) -> list[str]:
+    """A comment ends with its cell, unless it has the whole line: "Pump #3" may stand before an id."""
+    if line.lstrip().startswith("#"):
+        return []
+    (cells,) = csv.reader([line.translate(_AS_COMMAS)], skipinitialspace=True)
+    return [_COMMENT.sub("", cell).strip() for cell in cells]
 
 
 def _as_in_ids(prefix: str) -> str:

@@ -62,7 +62,7 @@ class Subscriber:
             await self._intake.sink.retry(partial(self._intake.deliver, payloads))
         self._waiting_bytes -= size
         if writer and not writer.is_closing():  # on a later connection an id may name another message
-            writer.writelines([mqtt5.PubAckPacket(number).write() for _, number in taken if number])
+            writer.write(b"".join([mqtt5.PubAckPacket(number).write() for _, number in taken if number]))
 
     async def _stay_connected(self) -> None:
         while True:
