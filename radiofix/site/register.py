@@ -24,6 +24,7 @@ from radiofix.site.schema import (
     unwatched,
     validate,
 )
+from radiofix.tables.headers import bare
 
 if TYPE_CHECKING:
     from radiofix.tables.text import TextTable
@@ -104,7 +105,7 @@ def _read_table(path: Path) -> "TextTable":
     if not path.is_file():  # a wildcard or a path into an archive could not be followed
         raise RadiofixError(f"`devices_file` must name one file, and there is no file {path}")
     try:
-        return read_text_table(path, lambda header: any(_plain(header) in each for each in _HEADERS.values()))
+        return read_text_table(path, lambda header: any(bare(header) in each for each in _HEADERS.values()))
     except RadiofixError as error:
         if error.__cause__ is None:
             raise
@@ -138,16 +139,12 @@ def _add_table(register: Register, path: Path, line_in_site_file: Callable[[str]
     register.columns.update({header: _Column(rows, column) for header, column in cells.items()})
 
 
-def _plain(header: str) -> str:
-    return "".join(filter(str.isalnum, header.casefold()))
-
-
 def _roles(headers: Iterable[str]) -> dict[str, str]:
     """Which header is the id's, the name's and the type's."""
     headers, roles = list(headers), {}
     for role, known in _HEADERS.items():
-        found = [header for header in headers if _plain(header) == role]
-        found = found or [header for header in headers if _plain(header) in known]
+        found = [header for header in headers if bare(header) == role]
+        found = found or [header for header in headers if bare(header) in known]
         if len(found) > 1:
             raise RadiofixError(f"{found[0]!r} and {found[1]!r} could both be the {role}; call one `{role}`")
         if found:

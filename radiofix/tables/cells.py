@@ -35,8 +35,14 @@ def numbers(column: Column, lenient: bool = False) -> Float64s:
     read = text.cast(pl.Float64, strict=False)
     if read.null_count() == text.null_count():
         return read.to_numpy()
+    index, spellings = distinct(column)
+    return _spelt_numbers(spellings, lenient)[index]
 
-    text = filled(text).str.normalize("NFKC").str.replace(_UNIT_SUFFIX, "").str.replace("^'?[\u2212–]", "-")
+
+def _spelt_numbers(column: Column, lenient: bool) -> Float64s:
+    """With units, other minus signs, decimal commas and marks between thousands."""
+    text = filled(trimmed(column))
+    text = text.str.normalize("NFKC").str.replace(_UNIT_SUFFIX, "").str.replace("^'?[\u2212–]", "-")
     text = text.str.replace_all(r"^'|(\d)[\s'’](\d{3})", "$1$2").str.replace(r"(\d)[\s'’](\d{3})", "$1$2")
     as_point, as_comma = text.str.contains(_POINT_DECIMAL), text.str.contains(_COMMA_DECIMAL)
     is_text = (~(as_point | as_comma) | ~text.str.contains(r"[0-9]")).fill_null(False)

@@ -23,9 +23,8 @@ def check_table_path(path: Path, inputs: Iterable[object]) -> None:
 def write_table(table: pl.DataFrame, path: Path) -> None:
     with replacing(path) as stream:
         if path.suffix.lower() == ".parquet":
-            table.write_parquet(
-                packed := io.BytesIO()
-            )  # polars would hide a full disk in an error of its own
+            # Through memory, as polars would hide a full disk in an error of its own.
+            table.write_parquet(packed := io.BytesIO())
             stream.write(packed.getbuffer())
         else:
             for first in range(0, len(table) or 1, _ROWS_AT_ONCE):

@@ -1,5 +1,8 @@
 """Which rows of a long table make up each scan."""
 
+from collections.abc import Callable
+from functools import cache
+
 import numpy as np
 import polars as pl
 
@@ -24,9 +27,14 @@ def groups(keys: pl.DataFrame) -> Int64s:
 
 def split_at_repeats(starts: Bools, ap: Int32s) -> Bools:
     """`starts`, and also each row whose AP was already heard since the last start."""
+    return _compiled()(starts.copy(), ap)
+
+
+@cache
+def _compiled() -> Callable[[Bools, Int32s], Bools]:
     from radiofix.jit import njit  # slow to import, and few tables need it
 
-    return njit()(_split_at_repeats)(starts.copy(), ap)
+    return njit()(_split_at_repeats)
 
 
 def _split_at_repeats(starts: Bools, ap: Int32s) -> Bools:

@@ -64,6 +64,20 @@ _UNIT = re.compile(
     r"\s*[(\[]\s*(.*?)\s*[)\]]$|[\s_/-]+(m|cm|mm|ft|px|s|sec|ms|us|ns|dbm|db|deg|degrees|rad|utc)$"
     r"|(?<=time)(ms)$|(?<=timestamp)(ms)$"
 )
+_SPELT_UNITS = {
+    "mm": "millimet(re|er)s?",
+    "cm": "centimet(re|er)s?",
+    "km": "kilomet(re|er)s?",
+    "in": "inch(es)?",
+    "ft": "foot|feet",
+    "yd": "yards?",
+    "px": "pixels?",
+    "rad": "radians?",
+    "s": "sec(ond)?s?",
+    "ms": "millis(econds?)?|msecs?",
+    "us": "microseconds?|[µμ]s",
+    "ns": "nanoseconds?",
+}
 _KNOWN = {
     name
     for tiers in (*_NAMES.values(), *_PLACE_NAMES.values(), _HEARD_RADIO, _CARRIER)
@@ -75,15 +89,25 @@ _POSITIONS = {
 }
 
 
+def bare(header: str) -> str:
+    """`Tag ID` as `tagid`."""
+    return "".join(filter(str.isalnum, header.lower()))
+
+
 def plain(header: str) -> str:
-    """`Pos X (m)` as `posx`."""
-    return re.sub(r"[\W_]", "", _UNIT.sub("", header.strip().lower()[:200]))
+    """Without its unit too: `Pos X (m)` as `posx`."""
+    return bare(_UNIT.sub("", header.strip().lower()[:200]))
 
 
 def unit(header: str) -> str:
-    """`Pos X (m)` and `x_m` give `m`."""
+    """`Pos X (m)` and `x_m` give `m`, and `x (feet)` gives `ft`."""
     found = _UNIT.search(header.strip().lower()[:200])
-    return "".join(found.groups("")) if found else ""
+    return symbol("".join(found.groups(""))) if found else ""
+
+
+def symbol(word: str) -> str:
+    """A unit's symbol, however it is spelt. Any other word stays as it is."""
+    return next((short for short, spelt in _SPELT_UNITS.items() if re.fullmatch(spelt, word)), word)
 
 
 def is_known(header: str) -> bool:

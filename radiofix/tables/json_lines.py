@@ -17,6 +17,7 @@ _DEEPEST = 8
 _FIND3_FIELDS = {"d": "device", "t": "time", "l": "zone"}
 _FIND3_RADIOS = re.compile(r"wi-?fi|wlan|blue|ble|bt|i?beacon|eddystone", re.IGNORECASE)
 _OF_A_ROW = ("scan", "device", "time", "x", "latitude")  # a list's items are rows if these are theirs alone
+_NESTED = frozenset({dict, list})
 _SPACE = re.compile(r"\s*")
 
 Record = dict[str, Any]
@@ -62,10 +63,13 @@ class _Reader:
             raise RadiofixError(f"{self._name}, line {line}: each scan must be a JSON object.")
         if "d" in value and isinstance(value.get("s"), dict):
             value = _from_find3(value)
+        if _NESTED.isdisjoint(map(type, value.values())):  # a table's row, of which there may be millions
+            yield _Row(line, outer | value if outer else value, None)
+            return
         about, lists = dict(outer or {}), []
         heard: Pairs | None = None
         for field, cell in self._fields(value, "", depth):
-            if not isinstance(cell, dict | list):
+            if type(cell) not in _NESTED:
                 about[field] = cell
             elif field != self._rssi and isinstance(value.get(self._rssi), dict):
                 continue  # as a worker does, whatever its numbers look like
@@ -94,7 +98,7 @@ class _Reader:
     def _levels(self, items: list[Record], holder: Record) -> Pairs | None:
         """The levels in a list such as [{"bssid": …, "rssi": …}]. None for any other list."""
         if (keys := (tuple(items[0]), tuple(holder))) not in self._keys:
-            own, outer = keys[0], [key for key, cell in holder.items() if not isinstance(cell, dict | list)]
+            own, outer = keys[0], [key for key, cell in holder.items() if type(cell) not in _NESTED]
             named = {role: key for role, key in self._named.items() if key.lower() in map(str.lower, own)}
             roles = assign_roles(own, named, self._name)
             ap = roles.get("ap") or next((key for key in ("id", "uuid", "name") if key in own), None)
@@ -106,12 +110,14 @@ class _Reader:
 
     def frame(self, rows: list[_Row], first_scan: int) -> pl.DataFrame:
         """A row for each reading of a scan, or else for each record, with its line under ROW."""
-        fields = dict.fromkeys(field for row in rows for field in row.about if field != ROW)
+        fields = [
+            field for field in dict.fromkeys(chain.from_iterable(row.about for row in rows)) if field != ROW
+        ]
         self.has_scans |= any(row.heard is not None for row in rows)
         if self.has_scans and (odd := [row for row in rows if row.about.get(self._rssi) is not None]):
             problem = f"`{self._rssi}` must map APs to levels, as on the other lines."
             raise RadiofixError(f"{self._name}, line {odd[0].line}: {problem}")
-        columns = [_cells(field, (row.about.get(field) for row in rows)) for field in fields]
+        columns = [_cells(field, [row.about.get(field) for row in rows]) for field in fields]
         about = pl.DataFrame([*columns, pl.Series(ROW, [row.line for row in rows])])
         if not self.has_scans:
             return about
@@ -129,7 +135,7 @@ class _Reader:
 
 def _are_levels(cells: Record) -> bool:
     """Whether a mapping is from ids to dBm, unlike a position or a magnetometer's axes."""
-    loud = sum(isinstance(cell, int | float) and -120 <= cell <= -20 for cell in cells.values())
+    loud = sum(isinstance(cell, (int, float)) and -120 <= cell <= -20 for cell in cells.values())
     return 2 * loud >= len(cells) > 0 and not any(map(is_known, islice(cells, 4)))
 
 

@@ -23,7 +23,7 @@ _LONGEST_SCAN_MS = 60_000
 _NOTE = r"^#( |$)|(?i)^\s*((grand )?totals?|sum|average)\s*:?\s*$"
 _PLACE = ("x", "y", "latitude", "longitude", "floor", "building", "zone")
 _MOVING = dict.fromkeys(("true", "1", "1.0", "yes"), 1.0) | dict.fromkeys(("false", "0", "0.0", "no"), 0.0)
-_METRES = {"cm": 0.01, "mm": 0.001, "ft": 0.3048, "feet": 0.3048}
+_METRES = {"mm": 0.001, "cm": 0.01, "km": 1000.0, "in": 0.0254, "ft": 0.3048, "yd": 0.9144}
 
 
 @dataclass(frozen=True)

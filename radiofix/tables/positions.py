@@ -38,7 +38,7 @@ def to_survey(
             f"{listed(sheet.headers)}. Name them with --column x=NAME --column y=NAME, with "
             "--column latitude=NAME --column longitude=NAME, or with --column zone=NAME."
         )
-    if unit(table.roles.get(east, "")) in ("px", "pixels"):
+    if unit(table.roles.get(east, "")) == "px":
         raise sheet.error(f"{table.roles[east]!r} is in pixels. Convert the positions to metres.")
     xy = about.select(east, north).to_numpy(order="c")
     placed = (np.abs(xy) < _FARTHEST_M).all(axis=1)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -141,7 +142,8 @@ def _tables(sources: Any, columns: Columns, say: Say, test: bool) -> Iterator[tu
     if not sources:
         raise RadiofixError("No table was given.")
     named = set(map(plain, columns.values())) - {""}
-    hints = Hints(lambda cell: is_known(cell) or plain(cell) in named, columns)
+    # It is asked of each cell in a file's first lines, and most of those repeat.
+    hints = Hints(cache(lambda cell: is_known(cell) or (bool(named) and plain(cell) in named)), columns)
     for source in sources:
         is_path = isinstance(source, str | os.PathLike)
         with read_errors(str(source) if is_path else "the data frame"):

@@ -7,11 +7,11 @@ from radiofix.signals.arrays import Float64s, Int64s
 from radiofix.signals.scans import NO_TIME
 from radiofix.signals.wire import YEAR_2000_MS, to_epoch_ms
 from radiofix.tables.cells import ROUNDED_BY_SPREADSHEET, filled, numbers, trimmed
-from radiofix.tables.headers import plain, unit
+from radiofix.tables.headers import plain, symbol, unit
 from radiofix.tables.sheet import Column, Say
 
 _YEAR_2100_MS = 4_102_444_800_000
-_UNIT_MS = {"s": 1e3, "sec": 1e3, "seconds": 1e3, "ms": 1.0, "millis": 1.0, "us": 1e-3, "ns": 1e-6}
+_UNIT_MS = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 _SPREADSHEET_1970 = 25_569
 _SCAN_GAPS_S = (0.01, 60.0)
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -97,7 +97,7 @@ def _from_numbers(column: Column, say: Say) -> Float64s:
     if in_range and not unit(header) and (np.abs(given - given.round(6)) > 1e-9).any():
         say(f"{header!r} is read as a spreadsheet's days")
         return days_ms
-    if scale := _UNIT_MS.get(unit(header)) or _UNIT_MS.get(plain(header)):
+    if scale := _UNIT_MS.get(unit(header)) or _UNIT_MS.get(symbol(plain(header))):
         return given * scale
     gaps = np.diff(np.unique(given[~np.isnan(given)]))
     like_seconds = not len(gaps) or _SCAN_GAPS_S[0] <= np.median(gaps) <= _SCAN_GAPS_S[1]

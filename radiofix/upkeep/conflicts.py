@@ -33,12 +33,12 @@ class _Likelihoods(NamedTuple):
 
 
 class Conflicts:
-    def __init__(self, coverage: Reception) -> None:
-        by_ap = coverage.with_values(np.arange(1, coverage.rate.nnz + 1)).tocsc()
-        terms = np.column_stack([*coverage.likelihood_terms(), coverage.rate.data]).astype(np.float32)
+    def __init__(self, surveyed: Reception) -> None:
+        by_ap = surveyed.with_values(np.arange(1, surveyed.rate.nnz + 1)).tocsc()
+        terms = np.column_stack([*surveyed.likelihood_terms(), surveyed.rate.data]).astype(np.float32)
         indptr, place = by_ap.indptr.astype(np.int64), by_ap.indices.astype(np.int32)
-        due = coverage.rate.sum(axis=1).astype(np.float32)
-        self._survey = _Likelihoods(indptr, place, terms[by_ap.data - 1], due, coverage.stray_terms())
+        due = surveyed.rate.sum(axis=1).astype(np.float32)
+        self._survey = _Likelihoods(indptr, place, terms[by_ap.data - 1], due, surveyed.stray_terms())
         self._scores = np.empty((2, len(due)), np.float32)
 
     def of(self, scans: Scans | Means) -> Float32s:

@@ -218,3 +218,13 @@ def test_wildcards_take_gzipped_tables(tmp_path):
 def test_a_column_of_huge_numbers_is_no_ap(saved):
     with pytest.raises(RadiofixError, match="found neither"):
         read_scans(saved("huge.csv", ["a", "1e308", "1e308"]))
+
+
+@pytest.mark.parametrize(
+    ("unit", "metres"), [("inches", 2.54), ("Centimeters", 1), ("feet", 30.48), ("true", 100)]
+)
+def test_a_unit_that_is_spelt_out_counts(unit, metres):
+    place = {f"x ({unit})": [100], f"y [{unit}]": [0], "heading (radians)": [1], "time (milliseconds)": [7]}
+    survey = read_survey(pl.DataFrame(place | {"ap": ["a"], "rssi": [-60]}))
+    read = survey.xy[0, 0], survey.scans.heading_deg[0], survey.scans.time_ms[0]
+    assert read == pytest.approx((metres, 57.29578, 7))

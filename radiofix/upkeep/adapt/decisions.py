@@ -134,11 +134,11 @@ def _rename(
     usual_db: float,
 ) -> None:
     """Pairs new ids with the APs that are no longer heard, one to one, and keeps the pairs that fit."""
-    silent = np.flatnonzero(vacant)
-    rows, columns = linear_sum_assignment(np.maximum(likelihood[:, silent], 0), maximize=True)
-    likely = likelihood[rows, silent[columns]] > 0
+    gone = np.flatnonzero(vacant)
+    rows, columns = linear_sum_assignment(np.maximum(likelihood[:, gone], 0), maximize=True)
+    likely = likelihood[rows, gone[columns]] > 0
     source = np.full(len(decided.fate), -1)
-    source[live[rows[likely]]] = silent[columns[likely]]
+    source[live[rows[likely]]] = gone[columns[likely]]
     renamed = _is_like(compared, source, usual_db)
     decided.fate[renamed], decided.source[renamed] = Fate.RENAMED, source[renamed]
     decided.fate[source[renamed]], decided.source[source[renamed]] = Fate.REPLACED, -1
@@ -183,7 +183,7 @@ def _widely_heard(compared: Comparison) -> Bools:
 
 
 def _slack(fit: Residuals) -> Float64s:
-    """How far above its true value chance may level_holds an error measured on so few readings."""
+    """How far above its true value chance may lift an error measured on so few readings."""
     return 1 + 1 / np.sqrt(1 + fit.readings)
 
 
