@@ -273,6 +273,11 @@ def test_no_edit_replaces_another_thing_of_the_same_name(folder, clashing):
         drafted(folder, HEADERS, clashing)
 
 
+def test_a_pasted_row_is_not_taken_for_an_id(folder):
+    with pytest.raises(RadiofixError, match="row of a spreadsheet"):
+        drafted(folder, HEADERS, edit("SetEntry", section="devices", id="me\tMy phone\tphone", fields={}))
+
+
 def test_uploads_are_kept_as_images_and_replace_nothing(tmp_path):
     assert keep_plan(tmp_path, "../Level 1 (new).PNG", drawn(), None) == "plans/Level-1-new.png"
     assert keep_plan(tmp_path, "Level 1 new.png", drawn(), None) == "plans/Level-1-new.png"

@@ -215,7 +215,9 @@ def test_work_outlasts_a_wrong_click_a_reload_and_someone_elses_edit(new_page, p
     user.point((0.7, 0.1))
     user.enter("Zone name", "ward", "Enter")
     expect(message).to_contain_text("is there already")
-    user.enter("Zone name", "yard", "Enter")
+    expect(page.get_by_label("Zone name")).to_have_value("Zone 3")
+    page.keyboard.type("yard\n")
+    user.settle()
     user.press(page.locator("#zone-list .row", has_text="store"))
     user.enter("Zone name", "pharmacy", "Enter")
 

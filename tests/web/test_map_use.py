@@ -1,5 +1,6 @@
 """The map in Chromium, as people use it: in a hurry, on a phone, by keyboard, and through outages."""
 
+import re
 from contextlib import closing
 from urllib.parse import urlsplit
 
@@ -31,7 +32,9 @@ plan = "plan.png"
 width_m = 50
 zones = { Theatre = [[0, 0], [40, 0], [40, 20], [0, 20]] }
 [floors."west/1"]
-[floors."west/7"]
+[floors."west/7".zones]
+"Ward A" = [[0, 0], [20, 0], [20, 20], [0, 20]]
+"Ward D" = [[20, 0], [40, 0], [40, 20], [20, 20]]
 """
 ASSETS = f"""id,name,type,Owner
 p1,"{LONG} 1",Pump,"{SCRIPT_NAME}"
@@ -173,6 +176,9 @@ def test_finding_things(stack, page, barriers):
     ):
         box.fill(typed)
         expect(page.locator("#results .row")).to_contain_text([found])
+    for typed, first in (("ward d", "Ward D"), ("ward a west", "Ward Azonewest")):
+        box.fill(typed)
+        expect(page.locator("#results .row").first).to_contain_text(first)
     assert barriers(page) == []
     box.press("Escape")
 
@@ -191,8 +197,9 @@ def test_finding_things(stack, page, barriers):
     expect(page.locator("#card-where")).to_have_text("Never heard")
 
     page.get_by_label("Fit").click()
-    page.locator("#types .row", has_text="Pump").click()
-    page.get_by_role("button", name="Nearest").click()
+    box.fill("pumps")
+    box.press("Enter")
+    expect(page.locator("#listing-title")).to_have_text("Nearest Pump")
     click_at(page, 8, 9)
     expect(page.locator("#listed .value")).to_have_text(["5 m", "about 37 m"])
     assert dot_count(page) == 1
@@ -203,7 +210,11 @@ def test_finding_things(stack, page, barriers):
     expect(page.locator("#listed .value")).to_have_text(["about 20 m", "30 m"])
     listed.first.click()
     expect(page.locator(".floors [aria-pressed=true]")).to_have_attribute("value", "east/2")
+    expect(page.locator("#listing-text")).to_contain_text("From the pin on The Eastern")
+    expect(page.locator(".floors [aria-pressed=true]")).to_have_accessible_name(re.compile("2 ?, devices: 1"))
     listed.last.click()
+    page.get_by_role("button", name="Nearest").click()
+    expect(page.locator("#listing")).to_be_hidden()
     expect(page.locator("#facts")).to_contain_text(f"Owner{SCRIPT_NAME}")
     assert page.evaluate("[window.ran, document.querySelectorAll('.row b, img[src=x]').length]") == [None, 0]
     assert barriers(page) == []
@@ -236,7 +247,10 @@ def test_on_a_phone_and_by_keyboard(stack, new_page, barriers):
     page = new_page(phone=True)
     stack.store(in_room("c1"), in_hall("p1"), fix("d1", floor="west/7"))
     stack.serve()
-    page.goto(f"{stack.url}/?device=d1")
+    page.goto(f"{stack.url}/?device=d1&type=pump")
+    for chip in (":first-child", "[aria-pressed=true]"):  # the filter shows, and so does the way out of it
+        expect(page.locator(f"#types > {chip}")).to_be_in_viewport(ratio=0.9)
+    page.locator("#types .row").first.tap()
     expect(page.get_by_label("Floor", exact=True).locator(":checked")).to_have_text("Floor 7 · west")
     for size in ({"width": 560, "height": 300}, {"width": 360, "height": 560}):
         page.set_viewport_size(size)

@@ -212,6 +212,8 @@ class SetEntry(_Edit, frozen=True):
 
     def apply(self, draft: Draft) -> None:
         path, listed = (self.section, self.id), draft.get(self.section, self.id)
+        if listed is None and "\t" in self.id.strip():
+            raise RadiofixError("That is a row of a spreadsheet. Paste the id's cell alone.")
         if self.was is not None:
             draft.require(self.section, self.was)
             draft.rename(self.section, self.was, to=self.id)

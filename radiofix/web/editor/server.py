@@ -142,8 +142,10 @@ class _Editor:
 
     def _save(self, changes: _Changes) -> dict[str, str]:
         draft = self._draft(changes, stored := self._stored())
-        for floor in sorted(draft.unscaled):
-            raise RadiofixError(f"The plan of floor {floor} has no scale yet. Set it under Plan.")
+        if draft.unscaled:
+            raise RadiofixError(
+                f"The plan of floor {min(draft.unscaled)} has no scale yet. Set it under Plan."
+            )
         text = draft.text()
         build_site(parse_site(text), text, draft.folder)
         saved = _Stored(stored.encode_alike(text))

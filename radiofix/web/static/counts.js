@@ -25,7 +25,10 @@ function showTypes() {
   });
   const all = { key: "", title: "All", pressed: scene.type === null, choose: () => showType(null) };
   byId("types").hidden = !types.length;
+  const pressed = () => byId("types").querySelector("[aria-pressed=true]");
+  const before = pressed();
   showRows(byId("types"), [all, ...rows]);
+  if (pressed() !== before) pressed()?.scrollIntoView({ block: "nearest", inline: "center" });
 }
 
 /** Counted from the dots themselves, so that the two agree. */

@@ -68,13 +68,22 @@ function nearRow(fix) {
   return { ...row, value, detail: [row.detail, row.value].filter(Boolean).join(" · ") };
 }
 
+function aboutPin() {
+  if (!here) return "Tap where you are on the map, or pick a zone.";
+  if (here.floor === stage.floor?.label) return "Tap the map to move the pin.";
+  return `From the pin on ${stage.floorName(here.floor)}. Tap the map to move it here.`;
+}
+
 /** The title, the line under it, and the rows. */
 function content({ near, unheard, floor, zone, answer }) {
   const kind = scene.type ?? "devices";
   const devices = answer?.fixes ?? answer?.devices ?? [];
   if (near) {
-    const text = here ? "Tap the map to move the pin." : "Tap where you are on the map, or pick a zone.";
-    return [`Nearest ${kind}`, answer?.total === 0 ? "None is being heard." : text, devices.map(nearRow)];
+    return [
+      `Nearest ${kind}`,
+      answer?.total === 0 ? "None is being heard." : aboutPin(),
+      devices.map(nearRow),
+    ];
   }
   const byName = (a, b) => Boolean(a.silent) - Boolean(b.silent) || inOrder(nameOf(a), nameOf(b));
   const rows = devices.toSorted(byName).map((device) => deviceRow(device, choose));
@@ -118,7 +127,7 @@ on("type tense", () => {
   if (listing) openListing({ ...listing, answer: null, error: null, loaded: null }, { focus: false });
 });
 on("moment", loadNow);
-on("second", show);
+on("second floor", show);
 byId("close-listing").onclick = () => openListing(null);
 byId("nearest").onclick = () => (wantsPlace() ? openListing(null) : openNearest());
 

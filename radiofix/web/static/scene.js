@@ -48,7 +48,8 @@ export function deviceRow(device, choose, live = !isPast()) {
     choose: () => choose(device),
   };
   if (!device.floor) return { ...row, value: "never heard", tone: "old", detail: device.type };
-  const detail = [device.type, placeOf(device)].filter(Boolean).join(" · ");
+  const isInName = nameOf(device).toLowerCase().includes(device.type?.toLowerCase());
+  const detail = [!isInName && device.type, placeOf(device)].filter(Boolean).join(" · ");
   return { ...row, detail, ...(live && { value: ageOf(device), tone: isOld(device) ? "old" : "" }) };
 }
 

@@ -1,6 +1,6 @@
 // The form of an AP, a reference tag or a device. A new one is added by a button; an old one changes at once.
 
-import { draft, fill, page } from "./page.js";
+import { draft, fill, page, retry } from "./page.js";
 
 const plain = (id) => id.toLowerCase().replace(/[-:. ]/g, "");
 
@@ -17,7 +17,9 @@ export class EntryForm {
 
   constructor(form) {
     this.form = form;
-    form.onchange = () => this.entry?.id && form.reportValidity() && this.#commit();
+    form.onchange = async ({ target }) => {
+      if (this.entry?.id && form.reportValidity() && !(await this.#commit())) retry(target);
+    };
     form.onsubmit = (event) => {
       event.preventDefault();
       if (this.entry?.id) document.activeElement.blur();
@@ -68,5 +70,6 @@ export class EntryForm {
       this.onAdded(id);
     }
     page.show();
+    return held;
   }
 }

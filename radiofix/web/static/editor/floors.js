@@ -17,7 +17,9 @@ export function nextLabel() {
 commitOnChange(form, async () => {
   const [floor, to] = [stage.floor.label, label.value.trim()];
   const edit = { edit: "NameFloor", floor, label: to, name: name.value };
-  if ((await draft.apply(() => edit)) && to !== floor) stage.showFloor(to);
+  const held = await draft.apply(() => edit);
+  if (held && to !== floor) stage.showFloor(to);
+  return held;
 });
 
 byId("site-name").onchange = ({ target }) =>

@@ -92,10 +92,12 @@ byId("abandon").onclick = () => {
 };
 
 commitOnChange(form, async () => {
-  if (!chosen) return;
+  if (!chosen) return true;
   const [was, name, floor] = [chosen, nameField.value.trim(), stage.floor.label];
-  if (await draft.apply(() => ({ edit: "RenameZone", floor, zone: was.zone, name }))) was.zone = name;
+  const held = await draft.apply(() => ({ edit: "RenameZone", floor, zone: was.zone, name }));
+  if (held) was.zone = name;
   page.show();
+  return held;
 });
 
 async function reshape(polygons) {

@@ -61,9 +61,17 @@ export function fill(input, value, of = "") {
   input.value = value ?? "";
 }
 
-/** Enter leaves the field, which commits it and puts a phone's keyboard away. */
+/** After a change that did not hold: the field shows what the draft has, ready for another try. */
+export function retry(input) {
+  delete input.dataset.shown;
+  page.show();
+  input.focus();
+  input.select();
+}
+
+/** Enter leaves the field, which commits it and puts a phone's keyboard away. `commit` says if it held. */
 export function commitOnChange(form, commit) {
-  form.onchange = () => form.reportValidity() && commit();
+  form.onchange = async ({ target }) => form.reportValidity() && !(await commit()) && retry(target);
   form.onsubmit = (event) => event.preventDefault();
   form.onkeydown = (event) => {
     if (event.key !== "Enter" || event.isComposing || event.target.tagName !== "INPUT") return;
