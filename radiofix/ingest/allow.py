@@ -18,7 +18,6 @@ from radiofix.tables.headers import bare
 
 _ID_HEADERS = ("id", "device", "mac", "macaddress")
 _COMMENT = re.compile(r"(^|\s)#.*")
-_AS_COMMAS = str.maketrans(";\t", ",,")
 
 
 @dataclass(frozen=True)
@@ -49,20 +48,30 @@ def read_allow_list(path: Path, uses: Uses = unwatched) -> AllowList:
 
 def _id_cells(path: Path) -> list[str]:
     try:
-        rows = [row for row in map(_cells, path.read_text("utf-8-sig").splitlines()) if any(row)]
+        lines = [
+            line for line in path.read_text("utf-8-sig").splitlines() if not line.lstrip().startswith("#")
+        ]
+        return list(filter(None, _id_column(lines)))
     except (UnicodeDecodeError, csv.Error):
         raise RadiofixError(f"{path} is not UTF-8 text. Save it so, one device a line.") from None
-    header = list(map(bare, rows[0])) if rows else []
-    if columns := [header.index(name) for name in _ID_HEADERS if name in header]:
-        return [row[columns[0]] for row in rows[1:] if any(row[columns[0] : columns[0] + 1])]
-    return [next(filter(None, row)) for row in rows]
 
 
-def _cells(line: str) -> list[str]:
-    """A comment ends with its cell, unless it has the whole line: "Pump #3" may stand before an id."""
-    if line.lstrip().startswith("#"):
-        return []
-    (cells,) = csv.reader([line.translate(_AS_COMMAS)], skipinitialspace=True)
+def _id_column(lines: list[str]) -> list[str]:
+    """The header, if there is one, is the first line or, under a title, the first with several cells."""
+    rows = [[*filter(None, _cells(re.sub(r"[;\t]", ",", line), ","))] for line in lines]
+    for fewest in (1, 2):
+        if (top := next((number for number, row in enumerate(rows) if len(row) >= fewest), None)) is None:
+            break
+        separator = max(",;\t", key=lines[top].count)
+        header = list(map(bare, _cells(lines[top], separator)))
+        if columns := [header.index(name) for name in _ID_HEADERS if name in header]:
+            return ["".join(_cells(line, separator)[columns[0] :][:1]) for line in lines[top + 1 :]]
+    return [row[0] for row in rows if row]
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """A comment ends with its cell, as "Pump #3" may stand before an id."""
+    (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
     return [_COMMENT.sub("", cell).strip() for cell in cells]
 
 

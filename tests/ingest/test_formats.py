@@ -366,8 +366,8 @@ def test_allow_list_as_people_write_it(tmp_path):
     assert read_allow_list(path).admits(devices).tolist() == [True] * 4 + [False] * 3
     path.write_text("Name,MAC\npump,AABBCCDDEEFF\nbeds\n")
     assert read_allow_list(path).admits(devices).tolist() == [True] + [False] * 6
-    for name in ('"Pump, large",', "Pump #3;", "\t"):
-        path.write_text(f"Name,MAC address\n{name}AABBCCDDEEFF\n")
+    for name, between in (('"Pump, large"', ","), ("Pump #3, large", ";"), ("", "\t")):
+        path.write_text(f"Our tags\n\nName{between}MAC address\n{name}{between}AABBCCDDEEFF\n")
         assert read_allow_list(path).ids == {"aa:bb:cc:dd:ee:ff"}
     path.write_text("id\n# nobody\n")
     with pytest.raises(RadiofixError, match="names no device"):
