@@ -82,7 +82,7 @@ def command_costs(kafka: str, site: Site, times: int, folder: Path) -> list[str]
         costs = [
             seconds_of("train", survey, "--out", model),
             seconds_of("locate", model, test, "--out", folder / "fixes.parquet"),
-            seconds_of("evaluate", model, test, "--json"),
+            seconds_of("evaluate", model, test, "--report", folder / "report.html"),
             seconds_of("replay", test, env=empty.settings.environment()),
         ]
     sizes = f"{len(site.survey) * times:,} / {len(site.test) * times:,}"

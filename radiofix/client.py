@@ -103,7 +103,7 @@ class _Server:
         if self._url.scheme not in ("http", "https") or not self._url.hostname or "@" in self._url.netloc:
             raise RadiofixError("A server's URL looks like http://host:port, with no user or password.")
         self._headers = {"Content-Type": "application/json"}
-        if token:
+        if token := token.strip():  # one that was read from a file ends in a line break
             self._headers["Authorization"] = f"Bearer {token}"
         self.connection = self.connect(timeout_s)
 

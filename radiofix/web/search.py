@@ -78,3 +78,9 @@ class SearchIndex:
         rank = np.concatenate(ranks)
         found = np.flatnonzero(rank > 0)
         return found[np.argsort(rank[found], kind="stable")]
+
+
+async def found_among(devices: Sequence[str], names: Names, query: str) -> list[str]:
+    """One search, for a caller that keeps no index."""
+    index = SearchIndex(search_text(names, device) for device in devices)
+    return [devices[number] for number in await index.search(query)]

@@ -244,7 +244,7 @@ def test_tokens(stack):
         for header in ("", "Bearer ", f"Bearer {READ}x", f"Basic {READ}", "Bearer é"):
             assert stack.request(path, Authorization=header)[0] == 401
     assert {stack.request(path)[0] for path in ("/", "/static/map.js", "/healthz", "/openapi.json")} == {200}
-    reader = stack.client(READ)
+    reader = stack.client(f"{READ}\n")
     with pytest.raises(ApiError, match="read token"):
         reader.forget("near")
     assert reader.where("near")

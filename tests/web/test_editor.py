@@ -355,7 +355,7 @@ def test_saves_only_what_the_services_will_take(tmp_path):
             assert cause in (await post("save", *edits, revision=revision))["error"]
         assert not path.exists()
 
-        draft = await post("draft", *planned, listed, revision=revision, search="PUMP")
+        draft = await post("draft", *planned, listed, revision=revision, search="1, PUMP")
         assert draft["register"]["devices"] == [{"id": "b", "name": "Pump 1", "type": "pump", "typed": False}]
         asked = [draft["floors"][0]["plan"]["image"], ":private.png", ":plans/../private.png", ":assets.csv"]
         statuses = [(await client.get("/map/plan", params={"image": each})).status for each in asked]

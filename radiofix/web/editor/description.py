@@ -1,5 +1,6 @@
 """What the page is told of a draft: what the map would draw, and what of it can be edited."""
 
+import asyncio
 from heapq import nsmallest
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 from radiofix.signals.ids import device_id
 from radiofix.site.outlines import Frame, parse_outline
 from radiofix.site.site import Floor, Site
-from radiofix.store.lookup import searchable
+from radiofix.store.lookup import Names
 from radiofix.web.editor.draft import Draft
 from radiofix.web.editor.edits import to_polygons
 from radiofix.web.pages import describe_site
+from radiofix.web.search import found_among
 
 _MOST_DEVICES = 50  # listed at once
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
@@ -63,13 +65,10 @@ def _floor(draft: Draft, site: Site, floor: Floor) -> dict[str, Any]:
 
 
 def _register(draft: Draft, site: Site, search: str) -> dict[str, Any]:
-    names, types, needle = site.names, site.types, searchable(search)
+    names, types, found = site.names, site.types, list(site.names)
+    if search.strip():
+        found = asyncio.run(found_among(found, Names(names, types), search))
     typed = set(map(device_id, draft.get("devices") or ()))
-    found = [
-        device
-        for device, name in names.items()
-        if not needle or needle in searchable(f"{device}\n{name}\n{types.get(device, '')}")
-    ]
     first = nsmallest(
         _MOST_DEVICES, found, key=lambda device: (device not in typed, names[device].casefold())
     )

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import partial
 from heapq import nsmallest
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -22,7 +21,7 @@ from radiofix.site.site import Site
 from radiofix.site.watch import Watched
 from radiofix.store.lookup import Names
 from radiofix.web.pages import json_answer, map_application, page_access
-from radiofix.web.search import SearchIndex, search_text
+from radiofix.web.search import found_among
 from radiofix.web.survey.coverage import coverage, spot_on
 from radiofix.web.survey.journal import LONGEST_TAKE_S
 from radiofix.web.survey.labeller import Labeller
@@ -123,8 +122,7 @@ class _SurveyPage:
         now, names, text = now_ms(), self._site.current.names, request.query.get("search", "")
         found = self._log.scanning(now)
         if text.strip():
-            index = SearchIndex(map(partial(search_text, Names(names, self._site.current.types)), found))
-            found = [found[number] for number in await index.search(text)]
+            found = await found_among(found, Names(names, self._site.current.types), text)
         offered = nsmallest(_MAX_DEVICES, found, key=lambda id_: (id_ not in names, names.get(id_, id_)))
         devices = [self._describe(device, request.query.get("page", ""), now) for device in offered]
         return json_answer({"total": len(found), "devices": devices})
