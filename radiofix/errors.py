@@ -1,4 +1,4 @@
-"""The exceptions that users are meant to see, and how a message lists names."""
+"""The exceptions that users are meant to see, and how a message counts and lists things."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,10 @@ class RadiofixError(Exception):
 
 class UnavailableError(RadiofixError):
     """A server does not answer. Unlike a wrong password, this may pass, so a service tries again."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -32,7 +32,7 @@ pytest.register_assert_rewrite("tests.rig")
 RUN = f"test-{secrets.token_hex(4)}"
 
 # The folders and files with the longest tests. They run first, so that no core idles at the end.
-LONG = ("test_docs.py", "embedded", "stream", "web", "models", "ingest", "system", "offline", "engine")
+LONG = ("test_docs.py", "stream", "web", "embedded", "models", "ingest", "system", "offline", "engine")
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from radiofix.cli.options import EXISTING, TABLE, columns_option, say, with_settings
+from radiofix.cli.options import EXISTING, TABLE, columns_option, device_option, say, with_settings
 from radiofix.progress import progress_bar
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
@@ -38,7 +38,7 @@ def _moment_ms(context: click.Context, flag: click.Parameter, text: str | None) 
 @click.option("--renamed", type=EXISTING, help="A table of AP ids, with the columns old and new.")
 @click.option("--resurvey", type=TABLE, multiple=True, help="A new survey of part of the site. Repeatable.")
 @click.option("--force", is_flag=True, help="Write the new model even if the check finds it worse.")
-@click.option("--device", default="cpu", help="Where torch trains: cpu or cuda.")
+@device_option
 @columns_option
 @with_settings("kafka", "scans_topic")
 def adapt(model: Path, scans: Path | None, out: Path, settings: Settings, **options: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from radiofix.cli.options import seed_option
+from radiofix.cli.options import PORT, seed_option
 from radiofix.cli.run import end_at_signals
 
 
@@ -15,9 +15,7 @@ from radiofix.cli.run import end_at_signals
 )
 @click.option("--devices", type=click.IntRange(1, 10_000), default=30, help="Simulated devices.")
 @click.option("--model", default="radio-map", help="The kind of model to train, as in `radiofix train`.")
-@click.option(
-    "--port", type=click.IntRange(0, 65_535), default=0, help="Port of the map; 0 picks a free one."
-)
+@click.option("--port", type=PORT, default=0, help="Port of the map; 0 picks a free one.")
 @click.option(
     "--browser/--no-browser", default=True, help="Open the map, when run from a desktop's terminal."
 )

@@ -60,6 +60,7 @@ def _addresses(demo: Demo) -> str:
     scans = survey_at(demo.crowd.world, (12, 3), scans=1).scans
     loudest = sorted(zip(scans.rssi_dbm, scans.ap, strict=True), reverse=True)[:3]
     readings = ",".join(f'"{scans.aps[ap]}":{level:.0f}' for level, ap in loudest)
+    scan = f'{{"device":"mine","rssi":{{{readings}}}}}'
     return f"""
 Live map: {url}/
 History:  {url}/v1/stays?device=Nurse+1
@@ -68,7 +69,10 @@ Kafka:    {settings.kafka}  (send scans to {settings.scans_topic}, keyed by devi
 Redis:    {settings.redis}  (GET {settings.redis_prefix}:position:DEVICE)
 
 Add a device of your own, from another terminal:
-  echo 'mine|{{"device":"mine","rssi":{{{readings}}}}}' \\
+  curl {demo.system.url("ingest")}/v1/scans -d '{scan}'
+  curl {url}/v1/devices/mine
+Or straight through Kafka and Redis:
+  echo 'mine|{scan}' \\
     | kcat -P -b {settings.kafka} -t {settings.scans_topic} -K '|'
   radiofix where mine --redis {settings.redis}
 """

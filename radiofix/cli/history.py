@@ -5,24 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from radiofix.cli.options import site_option
-from radiofix.settings import variable
+from radiofix.cli.options import history_option, site_option
 
 if TYPE_CHECKING:
     import polars as pl
 
 _TIME = "Epoch seconds, milliseconds or ISO 8601, in UTC unless it says otherwise."
-
-
-def history_option(meaning: str, *, required: bool = False) -> Any:
-    return click.option(
-        "--history",
-        metavar="PATH",
-        required=required,
-        envvar=variable("history"),
-        show_envvar=True,
-        help=f"{meaning}: a folder, or s3://BUCKET/PREFIX.",
-    )
 
 
 @click.command()
@@ -61,7 +49,7 @@ def history(devices: tuple[str, ...], history: str, site_file: Path | None, **as
     if show == "heat" and asked["floor"] is None:
         raise click.UsageError("Heat is of one --floor.")
     names = Names(read_register(site_file).names if site_file else {})
-    types = [kind.strip().lower() for kind in asked["types"]] or None
+    types = asked["types"] or None
     wanted = Selection(list(map(names.device, devices)) or None, asked["floor"], asked["zone"], types)
     past = open_history(history)
     answers = {

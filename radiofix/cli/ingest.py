@@ -1,6 +1,5 @@
 """`radiofix ingest`"""
 
-import os
 import socket
 import sys
 from dataclasses import replace
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from radiofix.cli.options import EXISTING, env_option, pairs, with_settings
+from radiofix.cli.options import EXISTING, address_options, env_option, pairs, with_settings
+from radiofix.cli.services import run_together, start_logging
 from radiofix.errors import RadiofixError
 from radiofix.settings import Settings, variable
 
@@ -23,13 +23,7 @@ def _option(name: str, meaning: str, **details: Any) -> Any:
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", help="Address to listen on. Any but loopback needs a token.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65_535),
-    default=8081,
-    help="Port of HTTP and metrics; 0 picks a free one.",
-)
+@address_options("HTTP and metrics", 8081, "Any but loopback needs a token.")
 @_option("ingest-token", "Token that HTTP senders must show. Prefer the variable: others can see flags.")
 @_option("write-token", "", hidden=True)
 @click.option(
@@ -72,7 +66,6 @@ def ingest(settings: Settings, processes: int, rekey: str, mqtt: str, **flags: A
     """Turn receivers' reports, HTTP and MQTT into scans keyed by device."""
     from radiofix.ingest.broker import Broker
     from radiofix.ingest.service import Sources
-    from radiofix.service.processes import run_together
 
     token = _send_only(flags.pop("ingest_token"), flags.pop("write_token"))
     broker = {name[5:]: flags.pop(name) for name in list(flags) if name.startswith("mqtt_")}
@@ -80,7 +73,7 @@ def ingest(settings: Settings, processes: int, rekey: str, mqtt: str, **flags: A
     sources = Sources(token=token, rekey_topic=rekey, mqtt=Broker(mqtt, **broker) if mqtt else None, **flags)
     if processes == 1:
         return _run(settings, sources)
-    sys.exit(run_together([partial(_run_as_child, settings, each) for each in _split(sources, processes)]))
+    sys.exit(run_together([partial(_run, settings, each) for each in _split(sources, processes)]))
 
 
 def _send_only(token: str, write_token: str) -> str:
@@ -107,26 +100,18 @@ def _split(sources: "Sources", processes: int) -> list["Sources"]:
     return parts
 
 
-def _run(settings: Settings, sources: "Sources", label: str = "") -> None:
+def _run(settings: Settings, sources: "Sources") -> None:
     import gc
-    import logging
 
     import uvloop
 
     from radiofix.ingest.service import run_ingest
     from radiofix.service.tasks import stop_signal
 
-    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s {label}%(message)s")
+    start_logging()
 
     async def run() -> None:
         gc.freeze()  # else each full collection walks every imported module
         await run_ingest(settings, sources, stop_signal(), click.echo)
 
     uvloop.run(run())
-
-
-def _run_as_child(settings: Settings, sources: "Sources") -> None:
-    try:
-        _run(settings, sources, f"[{os.getpid()}] ")
-    except (RadiofixError, OSError) as error:
-        sys.exit(f"Error: {error}")

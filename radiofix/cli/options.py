@@ -1,8 +1,8 @@
 """Flags that several commands share."""
 
 from collections.abc import Callable
-from dataclasses import fields
-from functools import wraps
+from dataclasses import Field, fields
+from functools import reduce, wraps
 from pathlib import Path
 from typing import Any
 
@@ -11,51 +11,50 @@ import click
 from radiofix.settings import Settings, variable
 
 Command = Callable[..., None]
+Decorator = Callable[[Any], Any]
 
 EXISTING = click.Path(exists=True, path_type=Path)
 # A table's path may run on into an archive, or hold wildcards; the reader says if there is nothing.
 TABLE = click.Path(path_type=Path)
-
-site_option = click.option(
-    "--site",
-    "site_file",
-    type=EXISTING,
-    envvar=variable("site"),
-    show_envvar=True,
-    help="Site file: floor plans, zones, AP positions and device names.",
-)
+PORT = click.IntRange(0, 65_535)
 
 
-def env_option(name: str, **details: Any) -> Callable[[Any], Any]:
+def env_option(name: str, *aliases: str, **details: Any) -> Decorator:
     """The flag `--name`, which can also be given as a RADIOFIX_ variable."""
-    return click.option(f"--{name}", envvar=variable(name.replace("-", "_")), show_envvar=True, **details)
+    envvar = variable(name.replace("-", "_"))
+    return click.option(f"--{name}", *aliases, envvar=envvar, show_envvar=True, **details)
 
 
-def token_option(name: str, meaning: str) -> Callable[[Any], Any]:
+def together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def token_option(name: str, meaning: str) -> Decorator:
     return env_option(name, default="", show_default=False, help=meaning)
 
 
-def page_options(page: str, port: int) -> Callable[[Command], Command]:
-    """--host, --port and --write-token, for a command that serves a page which changes files."""
-    options = (
-        click.option(
-            "--host", default="127.0.0.1", help=f"Address of {page}; 0.0.0.0 to open it on a phone."
-        ),
-        click.option(
-            "--port", type=click.IntRange(0, 65_535), default=port, help="Its port; 0 picks a free one."
-        ),
+def history_option(meaning: str, *, required: bool = False) -> Decorator:
+    meaning += ": a folder, or s3://BUCKET/PREFIX."
+    return env_option("history", metavar="PATH", required=required, help=meaning)
+
+
+def address_options(of: str, port: int, advice: str, prefix: str = "") -> Decorator:
+    """--host and --port."""
+    return together(
+        click.option(f"--{prefix}host", default="127.0.0.1", help=f"Address of {of}. {advice}"),
+        click.option(f"--{prefix}port", type=PORT, default=port, help="Its port; 0 picks a free one."),
+    )
+
+
+def page_options(page: str, port: int) -> Decorator:
+    """For a command that serves a page which changes files."""
+    return together(
+        address_options(page, port, "Give 0.0.0.0 to open it on a phone."),
         token_option("write-token", "The page's token. Beyond loopback, one is made up if none is given."),
     )
 
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
 
-    return decorate
-
-
-def with_settings(*prefixes: str) -> Callable[[Command], Command]:
+def with_settings(*prefixes: str) -> Decorator:
     """Adds a flag for each setting whose name starts with one of `prefixes`, and passes `settings`."""
     chosen = [each for each in fields(Settings) if each.name.startswith(prefixes)]
 
@@ -65,18 +64,14 @@ def with_settings(*prefixes: str) -> Callable[[Command], Command]:
             flags = {each.name: arguments.pop(each.name) for each in chosen}
             command(settings=Settings.from_environment(**flags), **arguments)
 
-        for each in reversed(chosen):
-            click.option(
-                f"--{each.name.replace('_', '-')}",
-                default=each.default,
-                envvar=variable(each.name),
-                show_envvar=True,
-                show_default=bool(each.default),
-                help=each.metadata["help"],
-            )(run)
-        return run
+        return together(*map(_setting_option, chosen))(run)
 
     return decorate
+
+
+def _setting_option(setting: Field[str]) -> Decorator:
+    name, default = setting.name.replace("_", "-"), setting.default
+    return env_option(name, default=default, show_default=bool(default), help=setting.metadata["help"])
 
 
 def pairs(context: click.Context, flag: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -87,6 +82,18 @@ def pairs(context: click.Context, flag: click.Parameter, given: tuple[str, ...])
     return {name.strip(): value for name, _, value in (pair.partition("=") for pair in given)}
 
 
+site_option = env_option(
+    "site", "site_file", type=EXISTING, help="Site file: floor plans, zones, AP positions and device names."
+)
+keep_days_option = env_option(
+    "keep-days",
+    type=click.IntRange(1, 36_500),
+    show_default="as last given, at first 30",
+    help="Days after which the history is deleted.",
+)
+device_option = click.option(
+    "--device", default="cpu", help="Where torch trains: cpu, cuda or cuda:N. radio-map and knn use no torch."
+)
 columns_option = click.option(
     "--column",
     "columns",

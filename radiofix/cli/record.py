@@ -1,23 +1,12 @@
 """`radiofix record`"""
 
-import logging
 import os
 from typing import Any
 
 import click
 
-from radiofix.cli.history import history_option
-from radiofix.cli.options import with_settings
-from radiofix.settings import variable
-
-keep_days_option = click.option(
-    "--keep-days",
-    type=click.IntRange(1, 36_500),
-    envvar=variable("keep_days"),
-    show_envvar=True,
-    show_default="as last given, at first 30",
-    help="Days after which the history is deleted.",
-)
+from radiofix.cli.options import PORT, history_option, keep_days_option, with_settings
+from radiofix.cli.services import start_logging
 
 
 @click.command()
@@ -26,10 +15,7 @@ keep_days_option = click.option(
 @click.option("--commit-seconds", type=click.FloatRange(0.1, 300), default=5.0, help="Time between commits.")
 @click.option("--metrics-host", default="127.0.0.1", help="Where /metrics, /healthz and /readyz listen.")
 @click.option(
-    "--metrics-port",
-    type=click.IntRange(0, 65_535),
-    show_default="the first free one from 9510",
-    help="Their port; 0 for any.",
+    "--metrics-port", type=PORT, show_default="the first free one from 9510", help="Their port; 0 for any."
 )
 @with_settings("kafka", "events_topic", "moves_topic", "redis")
 def record(**options: Any) -> None:
@@ -43,7 +29,7 @@ def record(**options: Any) -> None:
     from radiofix.history.recorder import RecorderConfig, run_recorder
     from radiofix.service.tasks import stop_signal
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
 
     async def run() -> None:
         await run_recorder(RecorderConfig(**options), stop_signal())

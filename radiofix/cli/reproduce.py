@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from radiofix.cli.options import EXISTING, say
+from radiofix.cli.options import EXISTING, device_option, say
 from radiofix.errors import RadiofixError
 from radiofix.progress import progress_bar
 
@@ -20,7 +20,7 @@ from radiofix.progress import progress_bar
 @click.option(
     "--preset", type=click.Choice(["compact", "paper"]), default="compact", help="The network (cnn-gpr)."
 )
-@click.option("--device", default="cpu", help="Where torch trains: cpu, cuda or cuda:N.")
+@device_option
 def reproduce(paper: str, data: Path | None, out: Path, quick: bool, preset: str, device: str) -> None:
     """Rebuild a paper's tables and error plots.
 

@@ -9,13 +9,18 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from radiofix.cli.history import history_option
-from radiofix.cli.options import EXISTING, site_option, with_settings
-from radiofix.cli.record import keep_days_option
-from radiofix.embedded.system import SERVERS, RunConfig, open_system, scratch_folder
+from radiofix.cli.options import (
+    EXISTING,
+    address_options,
+    env_option,
+    history_option,
+    keep_days_option,
+    site_option,
+    with_settings,
+)
+from radiofix.embedded.system import SERVERS, RunConfig, System, open_system, scratch_folder
 from radiofix.settings import Settings, variable
 
-_PORT = click.IntRange(0, 65_535)
 _NOT_KEPT = {
     "kafka": "It holds only the newest megabytes of each topic, in memory.",
     "redis": "Fixes, last-seen places, tracks and published models end with this command.",
@@ -23,19 +28,19 @@ _NOT_KEPT = {
 
 
 @click.command()
-@click.argument("model", type=EXISTING)
+@click.argument("model", type=EXISTING, required=False)
 @click.option("--tags-model", type=EXISTING, help="A second model, for the tags that receivers report.")
 @site_option
 @history_option("Keep the history after this command ends")
 @keep_days_option
-@click.option("--host", default="127.0.0.1", help="Address of the API. Any but loopback needs a token.")
-@click.option("--port", type=_PORT, default=8080, help="Port of the API and the map; 0 picks a free one.")
-@click.option(
-    "--ingest-host",
-    default="127.0.0.1",
-    help=f"Address that senders post to. Any but loopback needs {variable('ingest_token')}.",
+@address_options("the API and the map", 8080, "Any but loopback needs a token.")
+@address_options("ingest", 8081, f"Any but loopback needs {variable('ingest_token')}.", "ingest-")
+@env_option(
+    "metrics-port",
+    type=click.IntRange(0, 65_435),
+    show_default="the first free ones from 9410 and 9510",
+    help="The worker's; 0 for any. The tags' worker is 50 above it, and the recorder 100.",
 )
-@click.option("--ingest-port", type=_PORT, default=8081, help="Their port; 0 picks a free one.")
 @click.option("--mqtt", help="Also subscribe to this broker: mqtt://[user@]host[:port], or mqtts://.")
 @with_settings("")
 def run(settings: Settings, **options: Any) -> None:
@@ -43,10 +48,14 @@ def run(settings: Settings, **options: Any) -> None:
 
     Kafka and Redis are embedded ones, unless --kafka and --redis or their variables name others. Each service
     also reads its own RADIOFIX_ variables, such as the tokens.
+
+    With no MODEL, only the servers and ingest run, so that you can take a first survey.
     """
     context = click.get_current_context()
     embedded = [name for name in SERVERS if context.get_parameter_source(name) is ParameterSource.DEFAULT]
     plan = RunConfig(**options, embedded=embedded)
+    if not plan.model and (plan.tags_model or plan.history):
+        raise click.UsageError("Missing argument 'MODEL'.")
     end_at_signals()
     with (
         suppress(KeyboardInterrupt),
@@ -54,22 +63,30 @@ def run(settings: Settings, **options: Any) -> None:
         open_system(plan, settings, scratch, os.environ) as system,
     ):
         for name in embedded:
-            address = getattr(system.settings, name)
-            click.echo(
-                f"{name.title()} is embedded, at {address}. {_NOT_KEPT[name]} Name yours with --{name}."
-            )
-        if not plan.history:
-            click.echo("The history is deleted when this command ends. Keep it with --history PATH.")
-        system.start("worker", "tags", "ingest", "recorder")
-        system.wait_ready(click.echo)
-        system.start("api")  # last, so that its /healthz speaks for all
-        system.wait_ready(click.echo)
-        click.echo(
-            f"\nLive map: {system.url('api')}/\nSend scans and reports to {system.url('ingest')}/v1/…\n"
-        )
+            click.echo(f"{name.title()} is embedded. {_NOT_KEPT[name]} Name yours with --{name}.")
+        if plan.model:
+            _start_all(system, plan)
+        else:
+            system.start("ingest")
+            system.wait_ready(click.echo)
+            click.echo("\nWith no MODEL nothing is located, but `radiofix survey` can record the scans.")
+        click.echo(f"Send scans and reports to {system.url('ingest')}/v1/…")
+        if embedded:
+            addresses = " ".join(f"{variable(name)}={getattr(system.settings, name)}" for name in embedded)
+            click.echo(f"For other radiofix commands:\n  export {addresses}\n")
         while True:
             system.poll(click.echo)
             time.sleep(0.25)
+
+
+def _start_all(system: System, plan: RunConfig) -> None:
+    if not plan.history:
+        click.echo("The history is deleted when this command ends. Keep it with --history PATH.")
+    system.start("worker", "tags", "ingest", "recorder")
+    system.wait_ready(click.echo)
+    system.start("api")  # last, so that its /healthz speaks for all
+    system.wait_ready(click.echo)
+    click.echo(f"\nLive map: {system.url('api')}/")
 
 
 def end_at_signals() -> None:

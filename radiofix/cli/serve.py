@@ -5,19 +5,23 @@ from typing import Any
 
 import click
 
-from radiofix.cli.history import history_option
-from radiofix.cli.options import site_option, token_option, with_settings
+from radiofix.cli.options import (
+    PORT,
+    address_options,
+    history_option,
+    site_option,
+    token_option,
+    with_settings,
+)
+from radiofix.cli.services import start_logging
 from radiofix.settings import Settings
-
-_PORT = click.IntRange(0, 65_535)
 
 
 @click.command()
 @site_option
 @history_option("Also answer for the past, from what `radiofix record` writes")
-@click.option("--host", default="127.0.0.1", help="Address to listen on. Any but loopback needs a token.")
-@click.option("--port", type=_PORT, default=8080, help="Port of the API and the map; 0 picks a free one.")
-@click.option("--metrics-port", type=_PORT, help="Also serve occupancy and API metrics for Prometheus.")
+@address_options("the API and the map", 8080, "Any but loopback needs a token.")
+@click.option("--metrics-port", type=PORT, help="Also serve occupancy and API metrics for Prometheus.")
 @token_option("read-token", "Token that may look up devices. Prefer the variable: others can see flags.")
 @token_option("write-token", "Token that may also forget devices.")
 @token_option(
@@ -34,7 +38,6 @@ def serve(
 ) -> None:
     """Serve the lookup API and the live map."""
     import gc
-    import logging
 
     import uvloop
 
@@ -43,7 +46,7 @@ def serve(
     from radiofix.site.site import watch_site
     from radiofix.web.serve import ServeOptions, open_api
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    start_logging()
     access = Access(read_token, write_token, limited_tokens=parse_limited_tokens(limited_tokens))
 
     async def run() -> None:

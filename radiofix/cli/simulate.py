@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from radiofix.cli.options import seed_option, with_settings
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, counted
 from radiofix.settings import Settings
 
 Standing = tuple[tuple[str, float, float, str], ...]
@@ -107,13 +107,12 @@ def simulate(
     async def run() -> None:
         async with open_sender(settings, list(topics.values())) as sender:
             for name, topic in topics.items():
-                click.echo(
-                    f"Sending {sum(len(crowd.devices) for crowd in crowds[name]):,} {name}s to {topic}"
-                )
+                devices = sum(len(crowd.devices) for crowd in crowds[name])
+                click.echo(f"Sending {counted(devices, name)} to {topic}")
             try:
                 await sender.crowds(crowds["phone"], crowds["tag"], seconds)
             finally:
-                click.echo(f"Sent {sender.sent:,} scans")
+                click.echo(f"Sent {counted(sender.sent, 'scan')}")
 
     with suppress(KeyboardInterrupt):
         uvloop.run(run())

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from radiofix.cli.options import EXISTING, TABLE, columns_option, pairs, say, seed_option
+from radiofix.cli.options import EXISTING, TABLE, columns_option, device_option, pairs, say, seed_option
 from radiofix.models.kinds import DEFAULT_KIND, KINDS
 from radiofix.progress import progress_bar
 
@@ -14,7 +14,7 @@ from radiofix.progress import progress_bar
 @click.option("--model", "kind", default=DEFAULT_KIND, help=f"{', '.join(KINDS)}, or another package's.")
 @click.option("--site", type=EXISTING, help="Site file whose AP positions stand in where there is no survey.")
 @seed_option
-@click.option("--device", default="cpu", help="Where torch trains: cpu or cuda.")
+@device_option
 @columns_option
 @click.option("--window", type=int, help="Most scans in a window, 1 to 256.")
 @click.option("--window-seconds", type=float, help="Longest time that a window spans.")

@@ -2,13 +2,13 @@
 
 import gc
 import json
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import click
 
-from radiofix.cli.history import history_option
-from radiofix.cli.options import site_option, with_settings
+from radiofix.cli.options import history_option, site_option, with_settings
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 
@@ -57,8 +57,10 @@ def where(
         click.echo(fix.decode() if as_json else _in_words(json.loads(fix)))
     if missing := [device for device, fix in zip(ids, fixes, strict=True) if not fix]:
         advice = "" if site_file else " To ask by name, give --site."
-        registered = all(device in names.by_device for device in missing)
-        cause = "registered, but never heard" if registered else "not heard lately"
+        unknown = [device for device in missing if device not in names.by_device]
+        if near := unknown and get_close_matches(unknown[0], names.by_device.values(), 1):
+            advice = f" Did you mean {near[0]!r}?"
+        cause = "not heard lately" if unknown else "registered, but never heard"
         cause = cause if at is None else "none is recorded for that time"
         raise click.ClickException(f"No fix for {', '.join(missing)}: {cause}.{advice}")
 

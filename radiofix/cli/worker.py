@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from radiofix.cli.options import EXISTING, env_option, site_option, with_settings
-from radiofix.errors import RadiofixError
+from radiofix.cli.options import EXISTING, PORT, env_option, site_option, with_settings
+from radiofix.cli.services import run_together, start_logging
 
 _THREAD_POOLS = (
     "OMP_NUM_THREADS",
@@ -28,7 +28,7 @@ _THREAD_POOLS = (
 @env_option("metrics-host", default="127.0.0.1", help="Where /metrics, /healthz and /readyz listen.")
 @env_option(
     "metrics-port",
-    type=click.IntRange(0, 65535),
+    type=PORT,
     show_default="the first free one from 9410",
     help="Their port; 0 for any. Further processes take the ports after it.",
 )
@@ -63,16 +63,13 @@ def worker(processes: int, metrics_port: int | None, **options: Any) -> None:
     if processes == 1:
         _work(metrics_port=metrics_port, **options)
     else:
-        from radiofix.service.processes import run_together
-
         ports = [metrics_port and metrics_port + number for number in range(processes)]
-        sys.exit(run_together([partial(_work_as_child, metrics_port=port, **options) for port in ports]))
+        sys.exit(run_together([partial(_work, metrics_port=port, **options) for port in ports]))
 
 
-def _work(silence: float, max_devices: int, verbose: bool, label: str = "", **options: Any) -> None:
+def _work(silence: float, max_devices: int, verbose: bool, **options: Any) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the worker has something to finish
-    logging.basicConfig(format=f"%(asctime)s %(levelname)s {label}%(message)s", level=logging.WARNING)
-    logging.getLogger("radiofix").setLevel(logging.INFO)
+    start_logging()
     # In an outage these log each retry. Never lower than INFO: at DEBUG aiokafka logs passwords and scans.
     for library in ("aiokafka", "faust", "mode"):
         logging.getLogger(library).setLevel(logging.INFO if verbose else logging.CRITICAL)
@@ -82,11 +79,3 @@ def _work(silence: float, max_devices: int, verbose: bool, label: str = "", **op
 
     limits = Limits(silence_ms=round(1000 * silence), most_devices=max_devices)
     run(WorkerConfig(limits=limits, **options))
-
-
-def _work_as_child(**options: Any) -> None:
-    signal.signal(signal.SIGINT, lambda *_: sys.exit(0))
-    try:
-        _work(label=f"[{os.getpid()}] ", **options)
-    except (RadiofixError, OSError) as error:
-        sys.exit(f"Error: {error}")

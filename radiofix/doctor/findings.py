@@ -10,7 +10,3 @@ class Finding(NamedTuple):
     subject: str
     found: str
     remedy: str = ""
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,10 +9,10 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import GroupCoordinatorNotAvailableError, KafkaError
 
-from radiofix.doctor.findings import Finding, counted
+from radiofix.doctor.findings import Finding
 from radiofix.doctor.sampling import WATCH_S, TopicSample, sample_topic
 from radiofix.doctor.traffic import reject_findings, report_findings, scan_findings
-from radiofix.errors import RadiofixError, listed
+from radiofix.errors import RadiofixError, counted, listed
 from radiofix.kafka.connection import open_admin
 from radiofix.kafka.topics import worker_topics
 from radiofix.models.model import Model

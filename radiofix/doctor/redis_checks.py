@@ -6,7 +6,8 @@ from contextlib import suppress
 from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
-from radiofix.doctor.findings import Finding, counted
+from radiofix.doctor.findings import Finding
+from radiofix.errors import counted
 from radiofix.settings import Settings
 from radiofix.store.connection import redis_address
 from radiofix.store.keys import Keys

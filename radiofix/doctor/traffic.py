@@ -7,10 +7,10 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from radiofix.doctor.findings import Finding, Level, counted
+from radiofix.doctor.findings import Finding, Level
 from radiofix.doctor.sampling import TopicSample
 from radiofix.engine.odometer_faults import odometer_faults
-from radiofix.errors import listed
+from radiofix.errors import counted, listed
 from radiofix.kafka.reader import timestamps_ms
 from radiofix.kafka.records import IN_TRANSIT_MS
 from radiofix.models.model import Model

@@ -6,9 +6,9 @@ from typing import get_args
 
 from redis.asyncio import Redis
 
-from radiofix.doctor.findings import Finding, counted
+from radiofix.doctor.findings import Finding
 from radiofix.doctor.traffic import ODOMETER_REMEDY, PRODUCER_CLOCK_REMEDY
-from radiofix.errors import listed
+from radiofix.errors import counted, listed
 from radiofix.models.model import Model
 from radiofix.settings import Settings
 from radiofix.store.ap_health import ailing_aps

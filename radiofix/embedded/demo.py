@@ -109,12 +109,13 @@ def open_demo(options: DemoConfig, say: Callable[[str], None]) -> Iterator[Demo]
     """Trains a model and starts every service. Leaving ends them and removes their files."""
     with ExitStack() as running:
         scratch = running.enter_context(scratch_folder())
-        precompile = [sys.executable, "-m", "radiofix.embedded.precompile"]
-        running.callback(ChildProcess(precompile, scratch, "compile.log").end)
         world = office(seed=options.seed)
         crowd = Crowd(world, options.devices, walking=_WALKING)
         site_file = _write_site(scratch, world, crowd)
-        plan = RunConfig(scratch / "model", site_file=site_file, port=options.port)
+        precompile = [sys.executable, "-m", "radiofix.embedded.precompile", str(site_file)]
+        running.callback(ChildProcess(precompile, scratch, "compile.log").end)
+        folder = scratch / "model"
+        plan = RunConfig(folder, site_file=site_file, port=options.port)
         # The user's own settings must not lead the demo to real servers.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("RADIOFIX_")}
         system = running.enter_context(open_system(plan, Settings(), scratch, environment))
@@ -124,8 +125,9 @@ def open_demo(options: DemoConfig, say: Callable[[str], None]) -> Iterator[Demo]
         say(
             f"Simulated a survey: {len(survey):,} scans of {len(world.aps)} APs on {len(world.floors)} floors"
         )
+        say("Training. The first run after an install also compiles, for up to a minute.")
         model = fit_model(survey, options.model, {}, Training(options.seed))
-        save_model(model, plan.model)
+        save_model(model, folder)
         say(f"Trained model {model.id} ({model.kind}); starting its worker, and simulating a past")
         system.start("worker")
         earlier = Crowd(world, options.devices, walking=_WALKING, period_ms=_PAST_PERIOD_MS)

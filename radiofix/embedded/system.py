@@ -13,7 +13,7 @@ from signal import SIGTERM
 from radiofix.embedded.children import LOOPBACK, ChildProcess
 from radiofix.embedded.servers import FETCH_WAIT_MS, embedded_kafka, embedded_redis
 from radiofix.errors import RadiofixError
-from radiofix.settings import Settings, variable
+from radiofix.settings import Settings
 
 SERVERS = ("kafka", "redis")
 # What each service prints once it is ready, in the order of stopping: each hands on what it holds.
@@ -30,7 +30,7 @@ _READY = {
 class RunConfig:
     """See `radiofix run --help`."""
 
-    model: Path
+    model: Path | None
     tags_model: Path | None = None
     site_file: Path | None = None
     history: str | None = None  # in the scratch folder
@@ -39,6 +39,7 @@ class RunConfig:
     port: int = 0
     ingest_host: str = LOOPBACK
     ingest_port: int = 0
+    metrics_port: int | None = 0
     mqtt: str | None = None
     embedded: Collection[str] = SERVERS
 
@@ -51,7 +52,6 @@ class System:
         self.history = plan.history or str(scratch / "history")
         self._commands = _commands(replace(plan, history=self.history), settings)
         self._environment = {**environment, **settings.environment(), "PYTHONUNBUFFERED": "1"}
-        self._environment.pop(variable("metrics_port"), None)  # two workers cannot share it
         self._children: dict[str, ChildProcess] = {}
         self._ready: dict[str, str] = {}
 
@@ -116,15 +116,18 @@ def _commands(plan: RunConfig, settings: Settings) -> dict[str, list[str]]:
     of_workers = _flags(site=plan.site_file, fetch_wait_ms=fetch_wait_ms)
     tags_topic = plan.tags_model and _tags_topic(settings)
     of_ingest = _flags(host=plan.ingest_host, port=plan.ingest_port, mqtt=plan.mqtt, merged_topic=tags_topic)
+    worker_port, tags_port, recorder_port = (
+        _flags(metrics_port=plan.metrics_port and plan.metrics_port + above) for above in (0, 50, 100)
+    )
     commands = {
         "api": ["serve", *_flags(site=plan.site_file, history=plan.history, host=plan.host, port=plan.port)],
         "ingest": ["ingest", *of_ingest],
-        "worker": ["worker", str(plan.model), *of_workers],
-        "recorder": ["record", *_flags(history=plan.history, keep_days=plan.keep_days)],
+        "worker": ["worker", str(plan.model), *of_workers, *worker_port],
+        "recorder": ["record", *_flags(history=plan.history, keep_days=plan.keep_days), *recorder_port],
     }
     if plan.tags_model:
         own = _flags(group=f"{settings.group}-tags", scans_topic=tags_topic)
-        commands["tags"] = ["worker", str(plan.tags_model), *of_workers, *own]
+        commands["tags"] = ["worker", str(plan.tags_model), *of_workers, *own, *tags_port]
     return commands
 
 

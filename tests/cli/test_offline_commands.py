@@ -163,6 +163,8 @@ def test_users_text_stays_text(run, tmp_path, small_walks):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("trian survey.csv", "Did you mean train?"),
+        ("run --history past", "Missing argument 'MODEL'"),
         ("train --out model", "nothing to train on"),
         ("train missing.csv --out model", "missing.csv"),
         ("train survey.csv --out survey.csv", "is a file"),
@@ -194,3 +196,24 @@ def test_help_lists_every_command_and_imports_nothing_slow():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in imported
     assert not imported & {"numpy", "torch", "polars", "aiohttp", "faust", "redis"}
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "sys.addaudithook(lambda event, given: event == 'import' and given[0] == 'click' and interrupt())",
+        "import radiofix.cli.main as cli; cli.main = lambda **_: ctypes.CFUNCTYPE(None)(interrupt)()",
+    ],
+    ids=["among the first imports", "in a callback from C"],
+)
+def test_ctrl_c_ends_a_command_with_no_traceback(moment):
+    program = f"""
+import ctypes, sys
+def interrupt():
+    raise KeyboardInterrupt
+{moment}
+from radiofix.__main__ import main
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "\nAborted!\n")

@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -53,9 +54,16 @@ def test_the_demo_shows_fixes_takes_ones_own_scans_and_ends_at_ctrl_c(cli, scrat
         began_ms = now_ms()
         demo.wait_until(lambda: client.trail("Nurse 1")[-1].time > began_ms, "the recorder")
 
+    post, look_up = re.findall(r"  curl (.*)", demo.output())
+    address, _, scan = shlex.split(post.replace("mine", "posted"))
+    urlopen(address, scan.encode(), timeout=60).close()
+    with Client(url) as client:
+        demo.wait_until(lambda: client.where("posted"), "the posted scan's fix")
+
     send, ask = re.search(r"  (echo .*)\n  (radiofix where [^\n]*)", demo.output(), re.DOTALL).groups()
     subprocess.run(send, shell=True, check=True)
     demo.wait_until(lambda: "mine: floor 1" in cli.run(*ask.split()[1:], check=False).stdout, "one's own fix")
+    urlopen(look_up, timeout=60).close()
 
     children = psutil.Process(demo.pid).children(recursive=True)
     os.killpg(demo.pid, signal.SIGINT)

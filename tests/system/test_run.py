@@ -14,6 +14,7 @@ from radiofix.models.model import fit_model
 from radiofix.service.clock import now_ms
 from radiofix.signals.wire import encode_scans
 from radiofix.simulator import BLE, encode_reports, grid_survey, office, survey_at, write_site
+from radiofix.tables import read_survey
 from tests.history.support import contents
 from tests.web.support import request
 
@@ -27,9 +28,8 @@ def test_phones_and_tags_on_embedded_servers_with_a_history_that_is_kept(
     ports = free_port(), free_port()
     api, ingest = (f"http://127.0.0.1:{port}" for port in ports)
     kept = ("--site", "site.toml", "--history", "past")
-    run = cli.start(
-        "run", knn_folder, "--tags-model", "tags", *kept, "--port", ports[0], "--ingest-port", ports[1]
-    )
+    listen = ("--port", ports[0], "--ingest-port", ports[1], "--metrics-port", 0)
+    run = cli.start("run", knn_folder, "--tags-model", "tags", *kept, *listen)
     run.wait_for("Send scans and reports to")
     assert len(re.findall("is embedded", run.output())) == 2
     assert request(api, "/healthz")[0] == 200
@@ -57,8 +57,20 @@ def test_phones_and_tags_on_embedded_servers_with_a_history_that_is_kept(
     assert [move["device"] for move in contents(tmp_path / "past")[0]] == ["phone", "tag"]
 
 
+def test_with_no_model_a_first_survey_is_taken_on_the_embedded_servers(cli):
+    run = cli.start("run", "--ingest-port", 0)
+    run.wait_for("export")
+    variables = dict(re.findall(r"(RADIOFIX_\w+)=(\S+)", run.output()))
+    ingest = re.search(r"reports to (\S+)/v1", run.output())[1]
+    survey = cli.start("survey", "survey.jsonl", "--device=me", "--at=3,4", "--seconds=1", env=variables)
+    scan = b'{"device": "me", "rssi": {"lobby": -60}}'
+    survey.wait_until(lambda: request(ingest, "/v1/scans", "POST", scan) and "Saved" in survey.output())
+    assert read_survey(cli.folder / "survey.jsonl").xy[0].tolist() == [3, 4]
+    assert run.stop() == 0
+
+
 def test_on_named_servers_a_service_that_cannot_start_ends_them_all(cli, settings, tmp_path):
-    ports = ("--port", 0, "--ingest-port", 0)
+    ports = ("--port", 0, "--ingest-port", 0, "--metrics-port", 0)
     done = cli.run("run", tmp_path, *ports, settings=settings, check=False)
     assert done.returncode == 1
     assert "is embedded" not in done.stdout
