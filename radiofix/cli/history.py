@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from radiofix.cli.options import history_option, site_option
+from radiofix.cli.options import history_option, say, site_option
 
 if TYPE_CHECKING:
     import polars as pl
@@ -61,7 +61,8 @@ def history(devices: tuple[str, ...], history: str, site_file: Path | None, **as
     rows = with_names(answers[show](), names.by_device)
     if rows.is_empty():
         advice = " To ask by name, give --site." if devices and not site_file else ""
-        click.echo(f"Nothing of that is recorded from {span}.{advice}", err=True)
+        advice += " Stays are in zones; --show trail needs none." if show in ("stays", "dwell") else ""
+        say(f"Nothing of that is recorded from {span}.{advice}")
     if asked["form"] == "csv":
         click.echo(as_csv(rows), nl=False)
     elif len(rows):

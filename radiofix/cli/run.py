@@ -80,7 +80,9 @@ def run(settings: Settings, **options: Any) -> None:
 
 
 def _start_all(system: System, plan: RunConfig) -> None:
-    if not plan.history:
+    if not plan.site_file and system.settings.record == "registered":
+        click.echo("No history is recorded. Register devices in a --site file, or give --record all.")
+    elif not plan.history:
         click.echo("The history is deleted when this command ends. Keep it with --history PATH.")
     system.start("worker", "tags", "ingest", "recorder")
     system.wait_ready(click.echo)

@@ -4,13 +4,16 @@ import gc
 import json
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from radiofix.cli.options import history_option, site_option, with_settings
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
+
+if TYPE_CHECKING:
+    from radiofix.store.lookup import Names
 
 
 @click.command()
@@ -56,13 +59,16 @@ def where(
     for fix in filter(None, fixes):
         click.echo(fix.decode() if as_json else _in_words(json.loads(fix)))
     if missing := [device for device, fix in zip(ids, fixes, strict=True) if not fix]:
-        advice = "" if site_file else " To ask by name, give --site."
-        unknown = [device for device in missing if device not in names.by_device]
-        if near := unknown and get_close_matches(unknown[0], names.by_device.values(), 1):
-            advice = f" Did you mean {near[0]!r}?"
-        cause = "not heard lately" if unknown else "registered, but never heard"
-        cause = cause if at is None else "none is recorded for that time"
-        raise click.ClickException(f"No fix for {', '.join(missing)}: {cause}.{advice}")
+        raise click.ClickException(f"No fix for {', '.join(missing)}: {_why(missing, names, at)}")
+
+
+def _why(missing: list[str], names: "Names", at: str | None) -> str:
+    unknown = [device for device in missing if device not in names.by_device]
+    cause = "no usable scan lately" if unknown else "registered, but never heard"
+    cause = cause if at is None else "none is recorded for that time"
+    if unknown and (near := get_close_matches(unknown[0].casefold(), names.by_name, 1)):
+        return f"{cause}. Did you mean {names.by_device[names.by_name[near[0]][0]]!r}?"
+    return f"{cause}." if names.by_device else f"{cause}. To ask by name, give --site."
 
 
 def _fixes_at(at: str, history: str | None, devices: list[str]) -> dict[str, bytes]:

@@ -62,7 +62,7 @@ async def _published(settings: Settings) -> Model | None:
 
 def _describe(model: Model) -> Finding:
     aps, floors = counted(len(model.aps), "AP"), listed(model.floors, 8)
-    found = f"{model.kind} model {model.id}, with {aps} on floors {floors}."
+    found = f"{model.kind} model {model.id}, with {aps} on {counted(len(model.floors), 'floor')}: {floors}."
     if model.rough:
         remedy = "Take a survey with `radiofix survey`, and train again with it."
         return Finding("warning", "model", f"{found} It is rough: it rests on AP positions.", remedy)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
-from aiokafka.errors import GroupCoordinatorNotAvailableError, KafkaError
+from aiokafka.errors import GroupCoordinatorNotAvailableError, IncompatibleBrokerVersion, KafkaError
 
 from radiofix.doctor.findings import Finding
 from radiofix.doctor.sampling import WATCH_S, TopicSample, sample_topic
@@ -72,10 +72,14 @@ async def _examine(
         findings += reject_findings(rejects, settings.rejects_topic)
     for finding in findings:
         yield finding
-    yield await _readers(admin, settings.group, settings.scans_topic, scans, "worker")
-    if reports and reports.age_s < seconds:
-        group = await _ingest_group(admin, settings)
-        yield await _readers(admin, group, settings.reports_topic, reports, "ingest")
+    try:
+        yield await _readers(admin, settings.group, settings.scans_topic, scans, "worker")
+        if reports and reports.age_s < seconds:
+            group = await _ingest_group(admin, settings)
+            yield await _readers(admin, group, settings.reports_topic, reports, "ingest")
+    except IncompatibleBrokerVersion:
+        found = "Like the embedded one, this broker does not describe groups, so their lag goes unchecked."
+        yield Finding("warning", "worker", found)
 
 
 async def _ingest_group(admin: AIOKafkaAdminClient, settings: Settings) -> str:

@@ -46,9 +46,14 @@ class RunConfig:
 
 class System:
     def __init__(
-        self, plan: RunConfig, settings: Settings, scratch: Path, environment: Mapping[str, str]
+        self,
+        plan: RunConfig,
+        settings: Settings,
+        scratch: Path,
+        environment: Mapping[str, str],
+        redis: ChildProcess | None,
     ) -> None:
-        self.settings, self.scratch = settings, scratch
+        self.settings, self.scratch, self._redis = settings, scratch, redis
         self.history = plan.history or str(scratch / "history")
         self._commands = _commands(replace(plan, history=self.history), settings)
         self._environment = {**environment, **settings.environment(), "PYTHONUNBUFFERED": "1"}
@@ -62,6 +67,8 @@ class System:
 
     def poll(self, say: Callable[[str], None] = lambda _: None) -> bool:
         """Passes on what the services say, and tells whether all are ready. Raises if one has ended."""
+        if self._redis and self._redis.has_ended():  # nothing would bring it back
+            raise RadiofixError("The embedded Redis has ended.")
         for name, child in self._children.items():
             ended, lines = child.has_ended(), child.new_lines()
             for line in lines:
@@ -70,6 +77,8 @@ class System:
                     self._ready[name] = ready[1]
             if ended:
                 last_words = child.output()[-4000:].rpartition("Error: ")[2].strip()
+                if name == "ingest":
+                    last_words = re.sub(r"--(host|port)\b", r"--ingest-\1", last_words)
                 raise RadiofixError(f"The {name} process has ended. {last_words}")
         return len(self._ready) == len(self._children)
 
@@ -104,9 +113,11 @@ def open_system(
             topics = [value for name, value in vars(settings).items() if name.endswith("_topic") and value]
             topics += [settings.moves, _tags_topic(settings)]
             settings = replace(settings, kafka=running.enter_context(embedded_kafka(topics)))
+        redis = None
         if "redis" in plan.embedded:
-            settings = replace(settings, redis=running.enter_context(embedded_redis(scratch)))
-        system = System(plan, settings, scratch, environment)
+            url, redis = running.enter_context(embedded_redis(scratch))
+            settings = replace(settings, redis=url)
+        system = System(plan, settings, scratch, environment, redis)
         running.callback(system.stop)
         yield system
 

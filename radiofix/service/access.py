@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from radiofix.errors import RadiofixError
+from radiofix.errors import RadiofixError, listed
 from radiofix.service.listener import listening
 from radiofix.settings import variable
 
@@ -94,7 +94,7 @@ class Access:
                 return await handler(request)
             except web.HTTPError as error:
                 if error.content_type != _JSON:  # aiohttp's own: no such route, method or size
-                    error.text = json.dumps({"error": error.text})
+                    error.text = json.dumps({"error": f"{error.text}{_advice(request, error)}"})
                     error.content_type = _JSON
                 raise
 
@@ -114,14 +114,24 @@ def parse_limited_tokens(text: str) -> dict[str, frozenset[str]]:
     """`TOKEN:pump,bed; TOKEN:wheelchair`, with semicolons or line breaks between tokens."""
     tokens = {}
     for entry in filter(str.strip, re.split(r"[;\n]", text)):
-        token, _, listed = map(str.strip, entry.partition(":"))
-        types = frozenset(" ".join(each.casefold().split()) for each in listed.split(",")) - {""}
+        token, _, names = map(str.strip, entry.partition(":"))
+        types = frozenset(" ".join(each.casefold().split()) for each in names.split(",")) - {""}
         if not types or token in tokens:
             raise RadiofixError(
                 f"Write {variable('limited_tokens')} as TOKEN:type,type;TOKEN:type, with each token once."
             )
         tokens[token] = types
     return tokens
+
+
+def _advice(request: web.Request, error: web.HTTPError) -> str:
+    """Each service has its own port, so a request often comes to the wrong one."""
+    if isinstance(error, web.HTTPMethodNotAllowed):
+        return f". Use {' or '.join(sorted(error.allowed_methods))}."
+    paths = dict.fromkeys(each.canonical for each in request.app.router.resources())
+    if error.status == 404 and (ours := [path for path in paths if path.startswith("/v1/")]):
+        return f". This server has {listed(ours)}."
+    return ""
 
 
 def _bears(request: web.Request, token: str) -> bool:

@@ -1,7 +1,9 @@
 """Serving an aiohttp application on a port, within limits that no client can stretch."""
 
 import asyncio
+import errno
 import logging
+import os
 import resource
 import socket
 import traceback
@@ -105,7 +107,8 @@ async def listening(
         try:
             bound = await _first_free(bind, ports)
         except OSError as error:
-            cause = "no such host" if isinstance(error, socket.gaierror) else error.strerror
+            reason = os.strerror(error.errno or errno.EADDRNOTAVAIL)  # asyncio's text repeats the address
+            cause = "no such host" if isinstance(error, socket.gaierror) else reason
             raise RadiofixError(f"Cannot listen on {host}:{ports[-1]} ({cause}). Try {flags}.") from None
         with closing(bound):
             shown = socket.gethostname() if host in ("", "0.0.0.0", "::") else host

@@ -4,6 +4,7 @@ import re
 import signal
 
 import psutil
+import redis
 
 from radiofix.cli.run import end_at_signals
 from radiofix.client import Client
@@ -57,7 +58,7 @@ def test_phones_and_tags_on_embedded_servers_with_a_history_that_is_kept(
     assert [move["device"] for move in contents(tmp_path / "past")[0]] == ["phone", "tag"]
 
 
-def test_with_no_model_a_first_survey_is_taken_on_the_embedded_servers(cli):
+def test_with_no_model_the_embedded_servers_serve_a_first_survey_and_doctor(cli):
     run = cli.start("run", "--ingest-port", 0)
     run.wait_for("export")
     variables = dict(re.findall(r"(RADIOFIX_\w+)=(\S+)", run.output()))
@@ -66,7 +67,16 @@ def test_with_no_model_a_first_survey_is_taken_on_the_embedded_servers(cli):
     scan = b'{"device": "me", "rssi": {"lobby": -60}}'
     survey.wait_until(lambda: request(ingest, "/v1/scans", "POST", scan) and "Saved" in survey.output())
     assert read_survey(cli.folder / "survey.jsonl").xy[0].tolist() == [3, 4]
-    assert run.stop() == 0
+
+    said = cli.run("doctor", env=variables).stdout
+    assert "rssi.scans is live" in said and "does not describe groups" in said
+    assert "Use POST" in str(request(ingest, "/v1/scans"))
+    taken = cli.run("run", "--ingest-port", ingest.rpartition(":")[2], check=False)
+    assert "(Address already in use). Try --ingest-host or --ingest-port." in taken.stderr
+
+    with redis.Redis.from_url(variables["RADIOFIX_REDIS"]) as server:
+        server.shutdown()
+    assert run.wait(120) == 1 and "The embedded Redis has ended" in run.output()
 
 
 def test_on_named_servers_a_service_that_cannot_start_ends_them_all(cli, settings, tmp_path):

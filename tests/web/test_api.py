@@ -211,7 +211,8 @@ def test_bad_requests_name_their_cause(stack, client):
         assert (status, cause in answer["error"]) == (400, True), (path, answer)
     assert stack.request("/v1/devices?search=%ff&limit=" + "9" * 30)[0] in (200, 400)
     assert stack.request("/v1/devices/%ff")[0] in (400, 404)
-    assert stack.request("/v2") == (404, {"error": "404: Not Found"})
+    status, answer = stack.request("/v2")
+    assert status == 404 and answer["error"].startswith("404: Not Found. This server has /v1/")
 
 
 def test_answers_fit_the_openapi_description(stack, client):
