@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,7 @@ from radiofix.web.answers import (
 )
 from radiofix.web.changes import Changes
 from radiofix.web.counts import occupancy
+from radiofix.web.directory import Types
 from radiofix.web.listing import find, in_parts, split
 from radiofix.web.mirror import Mirror
 from radiofix.web.pages import json_answer
@@ -48,6 +49,7 @@ log = logging.getLogger(__name__)
 MOST_STREAMS = 1_000  # feeds, and lists too long for one write
 _CONNECTIONS = 16  # to Redis; further requests wait their turn
 _HEARTBEAT_S = 5.0
+_KEPT_COUNTS = 32
 
 
 class Api:
@@ -58,6 +60,7 @@ class Api:
         self._closing = asyncio.Event()
         self._streams = 0
         self._forgot_s = 0.0
+        self._counted = lru_cache(_KEPT_COUNTS)(self._count)
         self.history: HistoryApi | None = None
 
     def routes(self) -> list[web.RouteDef]:
@@ -92,7 +95,7 @@ class Api:
             return json_answer(fixes[0])
         if device in scope.names.by_device:
             raise refusal(web.HTTPNotFound, "That device is registered, but has never been heard.")
-        raise refusal(web.HTTPNotFound, "That device has no fix: it has not been heard lately.")
+        raise refusal(web.HTTPNotFound, "That device has no fix: no usable scan of it has come lately.")
 
     async def devices(self, request: web.Request) -> web.StreamResponse:
         if "at" in request.query:
@@ -144,7 +147,7 @@ class Api:
     async def occupancy(self, request: web.Request) -> web.Response:
         scope = self.scope(request)
         query = scope.query(request, TypeQuery)
-        return json_answer(occupancy(self._trusted_view(), query.type, scope.permitted or ()))
+        return json_answer(self._counted(self._trusted_view().version, tuple(query.type), scope.permitted))
 
     async def feed(self, request: web.Request) -> web.StreamResponse:
         """Each event is worked out when the last has been taken, so a slow reader queues nothing."""
@@ -177,6 +180,10 @@ class Api:
         async with self._redis() as client:
             truth = None if self.scope(request).permitted else await client.get(self._keys.truth)
         return json_answer(truth or b"[]")
+
+    def _count(self, _version: int, types: tuple[str, ...], permitted: Types | None) -> bytes:
+        """Every open map asks each second. They share the answer while the view's version lasts."""
+        return msgspec.json.encode(occupancy(self._view, types, permitted or ()))
 
     async def _past(self, question: str, request: web.Request) -> web.StreamResponse:
         if self.history is None:

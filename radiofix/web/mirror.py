@@ -91,8 +91,11 @@ class Mirror:
             moment.get(self._keys.feed_seq).xrevrange(self._keys.feed, count=1).smembers(self._keys.states)
             seq, newest, states = await moment.execute()
         self._seq, self._cursor = int(seq or 0), newest[0][0] if newest else b"0"
+        read = set[bytes]()  # a registered device that is live is listed twice
         for key in (*states, self._keys.last_seen):
-            await self._refresh([device.decode() for device in await self._client.hkeys(key)])
+            unread = [device for device in await self._client.hkeys(key) if device not in read]
+            read.update(unread)
+            await self._refresh([device.decode() for device in unread])
         await self._refresh(self.view.unchanged_since(before))
         self.trouble = None
 

@@ -74,6 +74,8 @@ def test_lists_and_counts_know_types_and_a_ward_includes_its_rooms(crowd):
     pumps = client.occupancy(type="pump")
     assert zones(pumps) == {"ward": 1, "room 1": 1, "lobby": 0}
     assert [(each.type, each.devices) for each in pumps.types] == [("Pump", 3), ("Bed", 1), ("Staff", 1)]
+    client.forget("p1")
+    assert zones(client.occupancy(type="pump")) == {"ward": 0, "room 1": 0, "lobby": 0}
 
 
 def test_the_nearest_of_a_type_across_floors(crowd):
