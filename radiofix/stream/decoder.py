@@ -4,6 +4,7 @@ A compiled loop lifts the readings out of each plain message, and leaves `"rssi"
 ordinary decoder then takes what is left, and any message that is not plain: it alone says what is valid.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
@@ -12,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from radiofix.jit import njit
+from radiofix import simd
+from radiofix.jit import inlined
 from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, ranges
 from radiofix.signals.scans import MAX_READINGS, is_heard
 from radiofix.signals.wire import MAX_MESSAGE_BYTES, Decoded, ScanDecoder
@@ -24,15 +26,11 @@ _SPELLING = np.dtype([("hash", np.uint64), ("message", np.int64), ("ap", np.int3
 _QUOTE, _BACKSLASH, _COLON, _COMMA, _MINUS, _POINT, _ZERO, _SPACE = b'"\\:,-.0 '
 _OPEN, _CLOSE, _OPEN_LIST, _CLOSE_LIST = b"{}[]"
 _RSSI = np.frombuffer(b'"rssi"', np.uint8)
-_FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
-_SPREAD = np.uint64(0x9E3779B97F4A7C15)  # else ids that differ only at the end would crowd together
+_ESCAPED = re.compile(r'["\\\x00-\x1f]')  # JSON cannot write these as they are
+_SPREAD = np.uint64(0x9E3779B97F4A7C15)
+_EVERY_BYTE = np.uint64(0x0101010101010101)
 _MOST_DIGITS = 15  # so that a float holds them exactly
 _LEAST_READING_BYTES = 5
-
-
-# The loops allocate nothing, so they do without numba's reference counts, which would cost more than they do.
-_loop = njit(_nrt=False)
-_step = njit(_nrt=False, inline="always")
 
 
 class _Lifted(NamedTuple):
@@ -84,38 +82,55 @@ class FastScanDecoder(ScanDecoder):
         if numbers is not self._learnt_from or 2 * len(numbers) >= len(self._table):
             self._learnt_from = numbers
             self._table, self._learnt = np.zeros(4 << len(numbers).bit_length(), _SPELLING), 0
-        if new := dict(islice(reversed(numbers.items()), len(numbers) - self._learnt)):
-            _insert(
-                self._table, *_joined([name.encode() for name in new]), np.array([*new.values()], np.int32)
-            )
+        if len(numbers) > self._learnt:
+            new = islice(reversed(numbers.items()), len(numbers) - self._learnt)
+            plain = {f'{name}"'.encode(): ap for name, ap in new if not _ESCAPED.search(name)}
+            _insert(self._table, *_joined([*plain]), np.array([*plain.values()], np.int32))
             self._learnt = len(numbers)
         return numbers
 
 
 def _joined(texts: list[bytes]) -> tuple[Bytes, Int64s]:
-    """With a quote after the last, so that a loop may look one byte past any of them."""
-    return np.frombuffer(b"".join([*texts, b'"']), np.uint8), offsets(np.fromiter(map(len, texts), np.int64))
+    """With quotes after the last, so that a loop may look past any of them, and a search for one ends."""
+    return np.frombuffer(b"".join([*texts, b'"' * 8]), np.uint8), offsets(
+        np.fromiter(map(len, texts), np.int64)
+    )
 
 
-@_loop
+@inlined
 def _insert(table: NDArray[Any], text: Bytes, bounds: Int64s, aps: Int32s) -> None:
     for number in range(len(aps)):
-        digest = _FNV_BASIS
-        for at in range(bounds[number], bounds[number + 1]):
-            digest = (digest ^ np.uint64(text[at])) * _FNV_PRIME
+        digest = _hash_to_quote(text, bounds[number])[1]
         entry = table[_slot(table, digest)]
         entry.hash, entry.ap, entry.message = digest, aps[number], -1
 
 
-@_step
+@inlined
+def _hash_to_quote(text: Bytes, at: int) -> tuple[int, np.uint64]:
+    """The place of the next quote, and a hash of the bytes up to it. It takes eight at a time."""
+    digest = _SPREAD
+    while True:
+        word = np.uint64(0)
+        for byte in range(8):
+            word |= np.uint64(text[np.uint64(at + byte)]) << np.uint64(8 * byte)
+        other = word ^ (_EVERY_BYTE * np.uint64(_QUOTE))
+        quotes = (other - _EVERY_BYTE) & ~other & (_EVERY_BYTE << np.uint64(7))  # exact up to the first
+        digest = (digest ^ (word & (quotes ^ (quotes - np.uint64(1))))) * _SPREAD
+        digest = (digest ^ (digest >> np.uint64(32))) * _SPREAD
+        if quotes:
+            return at + simd.next_lane(quotes)[0] // 8, digest
+        at += 8
+
+
+@inlined
 def _slot(table: NDArray[Any], digest: np.uint64) -> np.int64:
-    slot = np.int64((digest * _SPREAD) >> np.uint64(40)) & (len(table) - 1)
+    slot = np.int64(digest >> np.uint64(40)) & (len(table) - 1)
     while table[slot].hash != 0 and table[slot].hash != digest:
         slot = (slot + 1) & (len(table) - 1)
     return slot
 
 
-@_loop
+@inlined
 def _lift_readings(
     text: Bytes, bounds: Int64s, table: NDArray[Any], first_message: int, lifted: _Lifted
 ) -> None:
@@ -137,7 +152,7 @@ def _lift_readings(
         rest_bounds[row + 1], indptr[row + 1] = end, count
 
 
-@_loop
+@inlined
 def _find_rssi(message: Bytes, at: int, depth: int) -> int:
     """Just inside the brace of the next outermost `"rssi"`. The message's size if none, -1 if in doubt."""
     size = len(message) - 1
@@ -159,7 +174,7 @@ def _find_rssi(message: Bytes, at: int, depth: int) -> int:
     return size
 
 
-@_step
+@inlined
 def _is_rssi(message: Bytes, start: int) -> bool:
     same = True
     for index in range(len(_RSSI)):
@@ -167,14 +182,14 @@ def _is_rssi(message: Bytes, start: int) -> bool:
     return same
 
 
-@_step
+@inlined
 def _skip_space(message: Bytes, at: int) -> int:
     while at < len(message) - 1 and message[at] == _SPACE:
         at += 1
     return at
 
 
-@_loop
+@inlined
 def _read_levels(
     message: Bytes, at: int, table: NDArray[Any], number: int, lifted: _Lifted, count: int
 ) -> tuple[int, int]:
@@ -186,11 +201,7 @@ def _read_levels(
         at = _skip_space(message, at)
         if at >= size or message[at] != _QUOTE:
             return -1, count
-        digest, at = _FNV_BASIS, at + 1
-        while at < size and message[at] != _QUOTE:
-            if message[at] < _SPACE or message[at] == _BACKSLASH:
-                return -1, count
-            digest, at = (digest ^ np.uint64(message[at])) * _FNV_PRIME, at + 1
+        at, digest = _hash_to_quote(message, at + 1)  # it may run on into the next messages
         entry, at = table[_slot(table, digest)], _skip_space(message, min(at + 1, size))
         if entry.hash == 0 or entry.message == number or at >= size or message[at] != _COLON:
             return -1, count
@@ -205,7 +216,7 @@ def _read_levels(
         at += 1
 
 
-@_step
+@inlined
 def _read_number(message: Bytes, at: int) -> tuple[int, float]:
     """The place after it, and its value. NaN unless it is digits, with perhaps a sign and a fraction."""
     size, negative = len(message) - 1, message[at] == _MINUS

@@ -9,7 +9,7 @@ from radiofix.signals.wire import ScanDecoder, encode_scans
 from radiofix.stream.decoder import FastScanDecoder
 
 NOW_MS = 1_800_000_000_000
-KNOWN = ("a", "02:00:5e:10:00:01", "é", "tab\t")
+KNOWN = ("a", "02:00:5e:10:00:01", "é", "tab\t", "back\\slash", 'a":-1,"b', "8 bytes!", "8 bytes!#")
 KEYS = [*KNOWN, "02-00-5E-10-00-01", "new", "", "rssi", "\\u0061", "\\ud800", "x" * 300]
 LEVELS = ["-60", "-71.25", "-0.1", "0", "100", "null", '"-60"', "-6e1", "-060", "-", "-5.", "-.5", "-1.2.3"]
 LEVELS += ["-60.123456789012345678", "[]"]
