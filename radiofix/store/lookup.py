@@ -60,13 +60,6 @@ class Names:
     def named(self, name: str) -> list[str]:
         return self.by_name.get(folded(name), [])
 
-    def words(self, device: str) -> str:
-        """What a search for this device looks through: its id, and on a second line its name and type."""
-        if device not in self.by_device:
-            return searchable(device)
-        label = f"{searchable(self.by_device[device])} {searchable(self.types.get(device, ''))}"
-        return f"{searchable(device)}\n{label}"
-
     def label(self, device: str, fix: bytes, silent: bool = False) -> bytes:
         """A stored fix, with its device's `name` and `type`, and `silent` if it is only the last seen."""
         if device in self.by_device:

@@ -38,8 +38,12 @@ class Roster:
         self._registers = LiveTable(redis, self._keys.registers, _LIFETIME_S)
 
     async def workers(self) -> dict[str, Serving]:
-        entries = await self._serving.read()
-        return {name: msgspec.json.decode(entry.content, type=Serving) for name, entry in entries.items()}
+        return {name: serving for name, (_, serving) in (await self._said(prune=False)).items()}
+
+    async def _said(self, *, prune: bool) -> dict[str, tuple[int, Serving]]:
+        """With the second in which each worker said it."""
+        entries = (await self._serving.read(prune=prune)).items()
+        return {name: (e.written_s, msgspec.json.decode(e.content, type=Serving)) for name, e in entries}
 
     async def report(self, name: str, serving: Serving, register: bytes) -> None:
         """`register` is a digest of the worker's registered devices, and empty if there are none."""
@@ -70,10 +74,7 @@ class Roster:
 
     async def _strangers(self, cluster: str) -> dict[str, tuple[int, Serving]]:
         ours = (cluster, self._settings.scans_topic), ("", "")
-        entries = await self._serving.read(prune=True)
-        said = {
-            name: (e.written_s, msgspec.json.decode(e.content, type=Serving)) for name, e in entries.items()
-        }
+        said = await self._said(prune=True)
         return {name: entry for name, entry in said.items() if (entry[1].cluster, entry[1].topic) not in ours}
 
     async def _has_tracks(self, topic: str) -> bool:
