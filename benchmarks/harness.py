@@ -155,7 +155,7 @@ class Pipeline:
         self.redis = redis.Redis.from_url(redis_url)
         self.children: list[ChildProcess] = []
         self._cleanup = ExitStack()
-        self._live_sent = 0
+        self._live_sent = self._turn = self._round_ms = 0
         uvloop.run(ensure_topics(self.settings, [self.settings.scans_topic]))
         options = {"enable.idempotence": True, "queue.buffering.max.messages": 1_000_000, "log_level": 2}
         self.producer = Producer({"bootstrap.servers": kafka, "message.timeout.ms": 0, **options})
@@ -186,11 +186,12 @@ class Pipeline:
 
     def rounds(self, site: Site, devices: int, period_ms: int, *counts: int) -> Iterator[None]:
         """Runs rounds whose times are `period_ms` apart and end now, pausing after each of the `counts`."""
-        start_ms, turn = now_ms() - sum(counts) * period_ms, 0
+        time.sleep(max(0, self._round_ms + sum(counts) * period_ms - now_ms()) / 1000)  # after any before
+        self._round_ms = now_ms() - sum(counts) * period_ms
         for count in counts:
             for _ in range(count):
-                turn += 1
-                self.round(site, range(devices), turn, start_ms + turn * period_ms)
+                self._turn, self._round_ms = self._turn + 1, self._round_ms + period_ms
+                self.round(site, range(devices), self._turn, self._round_ms)
             yield
 
     def live(self, site: Site, devices: int, per_second: float, seconds: float) -> Iterator[int]:

@@ -1,10 +1,12 @@
 """Quix Streams as a skilled user would write it, running radiofix's own model.
 
-    python -m benchmarks.peers.quix MODEL_FOLDER
+    python -m benchmarks.peers.quix MODEL_FOLDER [--keep-older]
 
 msgspec decodes; each device's window is per-key state, kept as packed arrays; a sink runs the model once
 per checkpoint, across partitions, and writes through a pipeline. In its favour, it has no tracker, checks
 no input, and keeps no changelog.
+
+Like the worker, it takes a whole scan alone. With --keep-older it keeps all scans of the window's span.
 """
 
 import sys
@@ -90,7 +92,7 @@ class Locator(BaseSink):
         self.devices, self.windows = [], []
 
 
-def main(settings: Settings, folder: str) -> None:
+def main(settings: Settings, folder: str, keep_older: bool) -> None:
     model = radiofix.load(folder)
     column, spec = {ap: number for number, ap in enumerate(model.aps)}, model.window
 
@@ -99,7 +101,8 @@ def main(settings: Settings, folder: str) -> None:
         if not known.keys() <= column.keys():
             known = {ap: level for ap, level in known.items() if ap in column}
         aps, levels = array("i", map(column.get, known)).tobytes(), array("f", known.values()).tobytes()
-        window = [each for each in state.get("window", ()) if scan.time - each[0] <= spec.span_ms]
+        older = state.get("window", ()) if keep_older or len(known) < spec.whole_readings else ()
+        window = [each for each in older if scan.time - each[0] <= spec.span_ms]
         window = [*window, (scan.time, len(scan.rssi) - len(known), aps, levels)][-spec.scans :]
         state.set("window", window)
         return window
@@ -120,4 +123,4 @@ def main(settings: Settings, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(Settings.from_environment(), sys.argv[1])
+    main(Settings.from_environment(), sys.argv[1], "--keep-older" in sys.argv)
