@@ -25,9 +25,10 @@ from radiofix.settings import Settings
 
 TICK_S = 1.0
 IDLE_WAIT_MS = 500
-_LINGER_MS, _LINGER_BYTES = 10, 256 << 10
+_LINGER_MS, _LINGER_BYTES = 2, 256 << 10
+_STEADY_MS = 30  # after this long with no record, traffic is light again
 _BATCH_S = 0.2  # heartbeats, metrics and signals wait while a batch is worked on
-_FEWEST_RECORDS, _MOST_RECORDS = 32, 4096
+_FEWEST_RECORDS, _MOST_RECORDS = 32, 8192
 _ANSWER_S = 5.0
 _STALL_S = 60.0
 _JOINING_S = 600.0  # with the loading of the partitions' state
@@ -120,7 +121,7 @@ class GroupConsumer:
         """Waits for records or for the next tick. Call `finish` before the next."""
         while True:
             began = time.monotonic()
-            wait_ms = 3 * _LINGER_MS if self._lingering else max(0.0, 1000 * (self._next_tick - began))
+            wait_ms = _STEADY_MS if self._lingering else max(0.0, 1000 * (self._next_tick - began))
             try:
                 polled = await self._kafka.getmany(timeout_ms=wait_ms, max_records=self._most_records)
             except KafkaError as error:
