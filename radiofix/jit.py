@@ -99,3 +99,8 @@ def _try_lock(file: int) -> bool:
 @cache
 def _explain_the_wait() -> None:
     log.info("Compiling for this machine. That happens once after an install, and can take a minute.")
+
+
+# For a step of a loop that neither makes nor returns an array. Counting references to those that it is given
+# would cost more than the step.
+inlined: Any = njit(error_model="numpy", forceinline=True, _nrt=False)

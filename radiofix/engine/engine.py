@@ -23,7 +23,7 @@ from radiofix.engine.reporter import Recorded, Reporter
 from radiofix.engine.shapes import key_of
 from radiofix.models.estimator import Estimates
 from radiofix.models.model import Model
-from radiofix.signals.arrays import Bools, Int64s, offsets
+from radiofix.signals.arrays import Bools, Int64s, offsets, run_bounds
 from radiofix.signals.scans import Scans
 from radiofix.signals.windows import Windows
 from radiofix.site.site import Site
@@ -100,7 +100,7 @@ class Engine:
         slot = self._devices.slots(scans.device[rows].tolist())
         by_device = np.argsort(slot, kind="stable")
         rows, slot = rows[by_device], slot[by_device]
-        last = np.flatnonzero(np.diff(slot, append=-1))
+        last = run_bounds(slot)[1:] - 1
         self._note_changes(slot[last], 0 * last if partition is None else partition[rows[last]], outcome)
         self._reporter.rezone(slot[last], outcome)
         outcome.fixes = None
@@ -109,7 +109,7 @@ class Engine:
         stamps = Stamps(scans.time_ms, arrival_ms if sent_ms is None else sent_ms, arrival_ms, digest)
         steps = self._admit(rows, slot, stamps, outcome)
         if len(steps.row):
-            bounds = np.flatnonzero(np.diff(steps.slot, prepend=-1, append=-1))
+            bounds = run_bounds(steps.slot)
             windows = self._windows(scans, steps, bounds)
             wanted, estimates = self._estimate(windows, steps.advances | every_scan, bounds[1:] - 1, outcome)
             self._locate(scans, steps.take(wanted), windows.take(wanted), estimates, outcome)

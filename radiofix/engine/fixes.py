@@ -25,10 +25,10 @@ class Fix(msgspec.Struct, gc=False, omit_defaults=True):
     zone_probability: float | None = None
 
 
-class Move(Fix, gc=False, kw_only=True):
+class Move(Fix, gc=False):
     """A fix that history keeps. It stands for the device's place until the next, or for `ttl_ms`."""
 
-    ttl_ms: int
+    ttl_ms: int = 0
     zones: tuple[str, ...] = ()  # those that it has entered and not left
     type: str | None = None
     lost: bool = False  # this is its last place, and it is now in no zone

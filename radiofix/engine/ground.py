@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from radiofix.engine.admission import Steps
 from radiofix.engine.shapes import key_of
-from radiofix.jit import njit
+from radiofix.jit import inlined, njit
 from radiofix.signals.arrays import Bools, Complexes, Float32s, Float64s, Int64s, offsets
 from radiofix.site.outlines import Outline
 
@@ -101,26 +101,27 @@ def grid_on(grounds: Grounds, floor_key: int) -> Grid:
 @njit(error_model="numpy")
 def trespass(grid: Grid, starts: Complexes, stops: Complexes) -> tuple[Float64s, Bools]:
     """How deep each straight step ends in a wall, in metres, and whether it went into one on the way."""
-    way, per_m, (columns, rows, _) = grid.way, 1 / grid.cell_m, grid.way.shape
     depth_m, entered = np.empty(len(starts)), np.zeros(len(starts), np.bool_)
     for each in range(len(starts)):
-        x, y = (starts[each].real - grid.corner.real) * per_m, (starts[each].imag - grid.corner.imag) * per_m
-        step = stops[each] - starts[each]
-        samples = min(int(np.sqrt(step.real**2 + step.imag**2) * per_m / _WALL_CELLS) + 1, 64)
-        run, rise, cells2, went_in = step.real * per_m / samples, step.imag * per_m / samples, 1, False
-        for _ in range(samples + 1):
-            column, row = (
-                np.uint64(min(max(int(x), 0), columns - 1)),
-                np.uint64(min(max(int(y), 0), rows - 1)),
-            )
-            now2 = np.int64(way[column, row, 0]) ** 2 + np.int64(way[column, row, 1]) ** 2
-            went_in |= (cells2 == 0) & (now2 != 0)
-            x, y, cells2 = x + run, y + rise, int(now2)
-        depth_m[each], entered[each] = np.sqrt(cells2) * grid.cell_m, went_in
+        depth_m[each], entered[each] = _walk(grid, starts[each], stops[each])
     return depth_m, entered
 
 
-@njit(error_model="numpy")
+@inlined
+def _walk(grid: Grid, start: complex, stop: complex) -> tuple[float, bool]:
+    way, per_m, (columns, rows, _), step = grid.way, 1 / grid.cell_m, grid.way.shape, stop - start
+    x, y = (start.real - grid.corner.real) * per_m, (start.imag - grid.corner.imag) * per_m
+    samples = min(int(np.sqrt(step.real**2 + step.imag**2) * per_m / _WALL_CELLS) + 1, 64)
+    run, rise, cells2, went_in = step.real * per_m / samples, step.imag * per_m / samples, 1, False
+    for _ in range(samples + 1):
+        column, row = np.uint64(min(max(int(x), 0), columns - 1)), np.uint64(min(max(int(y), 0), rows - 1))
+        now2 = np.int64(way[column, row, 0]) ** 2 + np.int64(way[column, row, 1]) ** 2
+        went_in |= (cells2 == 0) & (now2 != 0)
+        x, y, cells2 = x + run, y + rise, int(now2)
+    return np.sqrt(cells2) * grid.cell_m, went_in
+
+
+@inlined
 def _nearest(grid: Grid, point: complex) -> complex:
     """The nearest walkable point; NaN if that is far."""
     at = (point - grid.corner) / grid.cell_m
@@ -134,19 +135,21 @@ def _nearest(grid: Grid, point: complex) -> complex:
     return grid.corner + complex(int(at.real) + across + 0.5, int(at.imag) + along + 0.5) * grid.cell_m
 
 
-@njit(error_model="numpy")
+@inlined
 def _middle(grid: Grid, point: complex, sigma_m: float) -> complex:
     """The mean of any walkable ground around a point. People keep off walls."""
     way, at, total, count = grid.way, (point - grid.corner) / grid.cell_m, 0j, 0
-    for each in _AROUND:
-        x, y = at.real + each.real * sigma_m / grid.cell_m, at.imag + each.imag * sigma_m / grid.cell_m
-        inside = 0 <= x < way.shape[0] and 0 <= y < way.shape[1]
-        if inside and way[int(x), int(y), 0] == 0 and way[int(x), int(y), 1] == 0:
-            total, count = total + each, count + 1
+    cells, (columns, rows, _) = sigma_m / grid.cell_m, way.shape
+    for number in range(len(_AROUND)):
+        each = _AROUND[number]
+        x, y = at.real + each.real * cells, at.imag + each.imag * cells
+        if (x >= 0) & (x < columns) & (y >= 0) & (y < rows):
+            free = (way[np.uint64(x), np.uint64(y), 0] | way[np.uint64(x), np.uint64(y), 1]) == 0
+            total, count = total + complex(free * each.real, free * each.imag), count + free
     return point + total * (sigma_m / (count + 1))
 
 
-@njit(error_model="numpy")
+@inlined
 def _slide(grid: Grid, point: complex, goal: complex) -> complex:
     """How near to `goal` a walker gets from `point`, going straight for it and along any wall in the way."""
     for _ in range(min(int(2 * abs(goal - point) / grid.cell_m), 200)):
@@ -183,7 +186,7 @@ def confine(
         shown, held_s = _nearest(grid, _middle(grid, fix, _BLUR * accuracy_m[row])), 0.0
         if not abs(shown - fix) <= _REACH * accuracy_m[row]:
             shown = fix
-        elif before_key == grid_key and trespass(grid, np.array([before]), np.array([shown]))[1][0]:
+        elif before_key == grid_key and _walk(grid, before, shown)[1]:
             held_s, slid = place.held_s + (steps.time_ms[row] - before_ms) / 1000, _slide(grid, before, shown)
             if held_s < _HOLD_S and abs(slid - fix) < abs(shown - fix) + _DETOUR * accuracy_m[row]:
                 shown = slid

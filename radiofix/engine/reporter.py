@@ -3,7 +3,8 @@
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from itertools import pairwise, repeat
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -17,7 +18,7 @@ from radiofix.engine.layout import Layout
 from radiofix.engine.shapes import key_of, likeliest
 from radiofix.engine.tracker import Positions
 from radiofix.engine.zones import Crossing, Dots
-from radiofix.signals.arrays import Bools, Int64s, Texts
+from radiofix.signals.arrays import Bools, Int64s, Texts, offsets
 from radiofix.signals.windows import Windows
 
 Recorded = Literal["none", "registered", "all"]
@@ -194,15 +195,10 @@ class Reporter:
         rows = np.flatnonzero(times_ms[:, 1])
         made: list[Move] = []
         if len(rows):
-            moved, ttl_ms = (
-                replace(fixes, time_ms=times_ms[:, 1]).take(rows),
-                moves.HEARTBEAT_MS + self.limits.silence_ms,
-            )
-            names, types = self.layout.zone_names[np.sort(stays[rows])].tolist(), self.layout.site.types
-            made = [
-                Move(*fields, ttl_ms=ttl_ms, zones=tuple(filter(None, inside)), type=types.get(fields[0]))
-                for inside, fields in zip(names, zip(*moved.fields(), strict=False), strict=True)
-            ]
+            fields = replace(fixes, time_ms=times_ms[:, 1]).take(rows).fields()
+            ttls_ms = repeat(moves.HEARTBEAT_MS + self.limits.silence_ms)
+            types = map(self.layout.site.types.get, fields[0])
+            made = list(map(Move, *fields, ttls_ms, self._zone_names(stays[rows]), types))
         lost = [each for each in crossings if each.type == zones.LOST and times_ms[each.row, 0]]
         if lost:
             made += [
@@ -210,6 +206,12 @@ class Reporter:
             ]
             made.sort(key=lambda move: (move.time, move.lost))
         return made
+
+    def _zone_names(self, stays: Int64s) -> list[tuple[str, ...]]:
+        """For each row of zones, which -1 fills out."""
+        stays = np.sort(stays)
+        names = tuple(self.layout.zone_names[stays[stays >= 0]].tolist())
+        return [names[first:last] for first, last in pairwise(offsets((stays >= 0).sum(axis=1)).tolist())]
 
     def _stop_recording(self, slots: Int64s, outcome: Outcome) -> None:
         records, move = self.devices.records, self.devices.records["move"]
@@ -225,15 +227,9 @@ class Reporter:
         lat_lon = self.floors.degrees(
             self.floors.numbers(np.array([lost.floor_key])), np.array([[lost.x, lost.y]])
         )
-        degrees: Any = () if lat_lon is None or np.isnan(lat_lon).any() else lat_lon[0].round(8).tolist()
-        fields: Any = (
-            round(lost.x, 3),
-            round(lost.y, 3),
-            floor,
-            round(lost.accuracy_m, 2),
-            zone,
-            self.model,
-            *degrees,
+        lat, lon = (
+            (None, None) if lat_lon is None or np.isnan(lat_lon).any() else lat_lon[0].round(8).tolist()
         )
-        kind = self.layout.site.types.get(device)
-        return Move(device, time_ms, *fields, ttl_ms=self.limits.silence_ms, type=kind, lost=True)
+        x, y, kind = round(lost.x, 3), round(lost.y, 3), self.layout.site.types.get(device)
+        fields = device, time_ms, x, y, floor, round(lost.accuracy_m, 2), zone, self.model, lat, lon
+        return Move(*fields, ttl_ms=self.limits.silence_ms, type=kind, lost=True)

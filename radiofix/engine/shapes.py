@@ -6,17 +6,21 @@ A fix's error is taken to follow a round Student's t with four degrees of freedo
 
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 
-from radiofix.jit import njit
+from radiofix import simd
+from radiofix.jit import inlined, njit
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, offsets
 from radiofix.site.site import Zone
 
 _SCALE = 0.68  # a, as a share of the radius that holds 90%
 _RIVAL_ODDS = 1.25  # how much likelier another zone must be than the one under the fix
+GROUP = 64  # zones whose boxes are tested at once
+
+_of_zones, _ = simd.vectors_of(GROUP)
 
 
 def key_of(*names: str) -> int:
@@ -30,6 +34,7 @@ class Shapes(NamedTuple):
     key: Int64s
     floor_key: Int64s
     box: Float64s  # (z, 4) least x, least y, most x, most y
+    sieve: Float32s  # (groups, 5 * GROUP) the boxes and floor keys again, rounded
     area_m2: Float64s
     inner_radius_m: Float64s
     is_room: Bools  # it holds no other zone
@@ -47,10 +52,15 @@ def lay_out(zones: Sequence[Zone]) -> tuple[list[Zone], Shapes]:
         rings = map(shapely.get_coordinates, shapely.get_rings(parts))
         edges.append(np.concatenate([np.hstack([ring[:-1], ring[1:]]) for ring in rings]))
     holders = {(zone.floor, name) for zone in zones for name in zone.within}
+    box = np.ascontiguousarray(shapely.bounds(polygons))
+    floor_key = np.array([key_of(zone.floor) for zone in zones], np.int64)
+    sieve = np.zeros((-(-len(zones) // GROUP) * GROUP, 5), np.float32)
+    sieve[: len(zones)] = np.column_stack([box, floor_key])
     return zones, Shapes(
         key=np.array([key_of(zone.floor, zone.name) for zone in zones], np.int64),
-        floor_key=np.array([key_of(zone.floor) for zone in zones], np.int64),
-        box=np.ascontiguousarray(shapely.bounds(polygons)),
+        floor_key=floor_key,
+        box=box,
+        sieve=sieve.reshape(-1, GROUP, 5).swapaxes(1, 2).reshape(-1, 5 * GROUP),
         area_m2=shapely.area(polygons),
         inner_radius_m=shapely.length(shapely.maximum_inscribed_circle(polygons, 0.05)),
         is_room=np.array([(zone.floor, zone.name) not in holders for zone in zones], bool),
@@ -73,15 +83,19 @@ def likeliest(
     near, apart_m2 = np.empty(len(box), np.int64), np.empty(len(box))
     for row in range(len(xy)):
         x, y, reach_m2, count, own = xy[row, 0], xy[row, 1], np.float64(accuracy_m[row]) ** 2, 0, -1
-        for zone in range(len(box)):
-            if zone_floor_key[zone] != floor_key[row]:
-                continue
-            off_m2 = max(box[zone, 0] - x, x - box[zone, 2], 0.0) ** 2
-            off_m2 += max(box[zone, 1] - y, y - box[zone, 3], 0.0) ** 2
-            if off_m2 == 0 and depth_m(shapes, zone, x, y) >= 0:
-                own = zone if own < 0 or area_m2[zone] < area_m2[own] else own
-            elif off_m2 < reach_m2 and shapes.is_room[zone]:
-                near[count], apart_m2[count], count = zone, off_m2, count + 1
+        for group in range(len(shapes.sieve)):
+            lanes = sift(shapes, group, floor_key[row], x, y, accuracy_m[row])
+            while lanes:
+                lane, lanes = simd.next_lane(lanes)
+                zone = group * GROUP + lane
+                if zone_floor_key[zone] != floor_key[row]:
+                    continue
+                off_m2 = max(box[zone, 0] - x, x - box[zone, 2], 0.0) ** 2
+                off_m2 += max(box[zone, 1] - y, y - box[zone, 3], 0.0) ** 2
+                if off_m2 == 0 and depth_m(shapes, zone, x, y) >= 0:
+                    own = zone if own < 0 or area_m2[zone] < area_m2[own] else own
+                elif off_m2 < reach_m2 and shapes.is_room[zone]:
+                    near[count], apart_m2[count], count = zone, off_m2, count + 1
         a2, rival, rival_chance, in_none = _SCALE**2 * reach_m2, -1, 0.0, 1.0
         chance = _mass(shapes, own, x, y, a2) if own >= 0 else 0.0
         least = _RIVAL_ODDS * chance
@@ -98,7 +112,17 @@ def likeliest(
     return chosen, chances
 
 
-@njit(error_model="numpy")
+@inlined
+def sift(shapes: Shapes, group: int, floor_key: int, x: float, y: float, reach_m: float) -> Any:
+    """A bit for each zone of a group that may be on this floor and within reach. Rounding only adds some."""
+    sieve = shapes.sieve
+    off_x = (_of_zones(sieve, group, 0) > x + reach_m) + (x - reach_m > _of_zones(sieve, group, 2))
+    off_y = (_of_zones(sieve, group, 1) > y + reach_m) + (y - reach_m > _of_zones(sieve, group, 3))
+    lanes = ~simd.nonzero_bits(off_x + off_y + abs(_of_zones(sieve, group, 4) - floor_key))
+    return lanes & ~np.uint64(0) >> np.uint64(max(GROUP * (group + 1) - len(shapes.key), 0))
+
+
+@inlined
 def _mass(shapes: Shapes, zone: int, x: float, y: float, a2: float) -> float:
     """The sum of the signed masses of the triangles that the fix makes with each edge."""
     edges, total = shapes.edges, 0.0
@@ -113,7 +137,7 @@ def _mass(shapes: Shapes, zone: int, x: float, y: float, a2: float) -> float:
     return total / (2 * np.pi)
 
 
-@njit()
+@inlined
 def depth_m(shapes: Shapes, zone: int, x: float, y: float) -> float:
     """The distance to the zone's nearest edge: positive inside, negative outside."""
     edges, nearest_m2, inside = shapes.edges, np.inf, False

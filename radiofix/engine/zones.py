@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from radiofix import simd
 from radiofix.engine.admission import Steps
-from radiofix.engine.shapes import Shapes, depth_m
-from radiofix.jit import njit
+from radiofix.engine.shapes import GROUP, Shapes, depth_m, sift
+from radiofix.jit import inlined, njit
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s
 
 _MARGIN = 0.1  # of the accuracy: a fix shallower than this is no evidence
@@ -124,14 +125,14 @@ def lose(places: NDArray[Any], slots: Int64s, shapes: Shapes) -> list[Crossing]:
     ]
 
 
-@njit()
+@inlined
 def _lost(row: int, place: Any, shapes: Shapes) -> Crossing:
     floor_key: Any = np.int64(place.floor_key)
     accuracy_m: Any = np.float64(place.accuracy_m)
     return Crossing(row, LOST, _smallest_zone(place, shapes), floor_key, place.x, place.y, accuracy_m)
 
 
-@njit()
+@inlined
 def _smallest_zone(place: Any, shapes: Shapes) -> int:
     smallest = -1
     for entry in range(_MOST_ZONES):
@@ -141,7 +142,7 @@ def _smallest_zone(place: Any, shapes: Shapes) -> int:
     return smallest
 
 
-@njit()
+@inlined
 def _is_in_a_room(place: Any, shapes: Shapes) -> bool:
     for entry in range(_MOST_ZONES):
         if (
@@ -153,24 +154,24 @@ def _is_in_a_room(place: Any, shapes: Shapes) -> bool:
     return False
 
 
-@njit()
+@inlined
 def _consider_zones_here(place: Any, shapes: Shapes) -> None:
     """Gives an entry to each zone that holds the place and has none."""
-    box, floor_key, x, y = shapes.box, shapes.floor_key, place.x, place.y
-    for zone in range(len(box)):
-        boxed = (box[zone, 0] <= x) & (x <= box[zone, 2]) & (box[zone, 1] <= y) & (y <= box[zone, 3])
-        if not (boxed & (floor_key[zone] == place.floor_key)):
-            continue
-        free, listed = -1, False
-        for entry in range(_MOST_ZONES):
-            listed |= place.zone_key[entry] == shapes.key[zone]
-            if place.zone_key[entry] == 0:
-                free = entry
-        if free >= 0 and not listed and depth_m(shapes, zone, x, y) > 0:
-            place.zone_key[free], place.evidence_s[free], place.inside[free] = shapes.key[zone], 0, False
+    for group in range(len(shapes.sieve)):
+        lanes = sift(shapes, group, place.floor_key, place.x, place.y, 0.0)
+        while lanes:
+            lane, lanes = simd.next_lane(lanes)
+            zone, free, listed = group * GROUP + lane, -1, False
+            for entry in range(_MOST_ZONES):
+                listed |= place.zone_key[entry] == shapes.key[zone]
+                if place.zone_key[entry] == 0:
+                    free = entry
+            wanted = free >= 0 and not listed and shapes.floor_key[zone] == place.floor_key
+            if wanted and depth_m(shapes, zone, place.x, place.y) > 0:
+                place.zone_key[free], place.evidence_s[free], place.inside[free] = shapes.key[zone], 0, False
 
 
-@njit()
+@inlined
 def _weigh(place: Any, entry: int, shapes: Shapes, zone: int, step_s: float, certain: bool) -> bool:
     """Adds the place's evidence to the zone's entry. True if that proves a crossing."""
     accuracy_m = place.accuracy_m
@@ -191,7 +192,9 @@ def _weigh(place: Any, entry: int, shapes: Shapes, zone: int, step_s: float, cer
     return crossed
 
 
-@njit()
+@inlined
 def _find(keys: Int64s, key: int) -> int:
-    zone = int(np.searchsorted(keys, key)) if key else len(keys)
-    return zone if zone < len(keys) and keys[zone] == key else -1
+    zone, size = 0, len(keys)
+    while size > 1:  # a binary search with no branch to mispredict
+        zone, size = zone + (size // 2) * (keys[zone + size // 2] <= key), size - size // 2
+    return zone if size and keys[zone] == key else -1

@@ -18,7 +18,7 @@ from radiofix.signals.geo import GeoFrame
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import SLOWEST_ROUND_MS, Windows, WindowSpec
 
-_WINDOWS_AT_ONCE = 4096
+_WINDOWS_AT_ONCE = 8192
 _FAR_M = 2000.0
 
 Kind = str | type[Estimator]  # a model's name, or its class

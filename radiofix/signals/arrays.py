@@ -15,7 +15,7 @@ Texts = NDArray[np.object_]
 def offsets(counts: Int64s | Bools) -> Int64s:
     """Row lengths (n,) to row boundaries (n + 1,)."""
     indptr = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=indptr[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=indptr[1:])
     return indptr
 
 
@@ -24,6 +24,13 @@ def ranges(start: Int64s, stop: Int64s) -> tuple[Int64s, Int64s]:
     counts = stop - start
     indptr = offsets(counts)
     return np.arange(indptr[-1]) + np.repeat(start - indptr[:-1], counts), indptr
+
+
+def run_bounds(values: Int64s) -> Int64s:
+    """The boundaries (r + 1,) of the runs of equal values."""
+    changes = np.ones(len(values) + 1, bool)
+    changes[1:-1] = values[1:] != values[:-1]
+    return changes.nonzero()[0]
 
 
 def row_of_each(indptr: Int64s) -> Int64s:

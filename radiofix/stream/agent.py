@@ -108,7 +108,7 @@ class Agent:
             if polled := sum(map(len, fetch.records.values())):
                 outcome.counts.update(overtaken=result.overtaken, replayed=polled - len(batch.records))
                 outcome.counts["producer_clock"] = batch.wrong_clocks
-                self.metrics.batch_records.observe([polled])
+                self.metrics.batch_records.observe(polled)
                 self._count(decoded, timed, outcome, timer)
         return result is not None
 

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -16,7 +18,7 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
-from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from radiofix.engine.engine import NO_FIX_REASONS, NOTICES
@@ -41,9 +43,9 @@ class ArrayHistogram(Collector):
         self._name, self._meaning, self._bounds = name, meaning, np.array(bounds, np.float64)
         self._counts, self._sum = np.zeros(len(bounds) + 1, np.int64), 0.0
 
-    def observe(self, values: ArrayLike) -> None:
+    def observe(self, values: NDArray[np.floating]) -> None:
         self._counts += np.bincount(self._bounds.searchsorted(values), minlength=len(self._counts))
-        self._sum += float(np.sum(values))
+        self._sum += float(values.sum())
 
     def collect(self) -> Iterator[Metric]:
         bounds = [*map(str, self._bounds.tolist()), "+Inf"]
@@ -52,17 +54,18 @@ class ArrayHistogram(Collector):
 
 
 @dataclass(eq=False)
-class _LabelledGauge(Collector):
+class _Labelled(Collector):
+    family: type[GaugeMetricFamily | CounterMetricFamily]
     name: str
     meaning: str
     labels: Sequence[str]
     read: "Samples"
 
     def collect(self) -> Iterator[Metric]:
-        gauge = GaugeMetricFamily(self.name, self.meaning, labels=self.labels)
+        metric = self.family(self.name, self.meaning, labels=self.labels)
         for values, level in self.read().items():
-            gauge.add_metric(values, level)
-        yield gauge
+            metric.add_metric(values, level)
+        yield metric
 
 
 Samples = Callable[[], Mapping[tuple[str, ...], float]]
@@ -81,24 +84,22 @@ class Metrics:
             **self._labelled("no_fixes", "Scans that gave no fix.", "reason", _NO_FIX_REASONS),
             **self._labelled("notices", "Odd things that were dealt with.", "kind", _NOTICES),
         }
-        self._events = self._labelled("events", "Events sent.", "type", EVENT_TYPES)
-        meaning, labels = "Events sent, of devices that have a type.", ["type", "device_type"]
-        self._typed_family = Counter("radiofix_events_by_type", meaning, labels, registry=registry)
-        meaning, labels = "Entries into zones, of devices that have a type.", ["floor", "zone", "type"]
-        self._entries = Counter("radiofix_zone_entries", meaning, labels, registry=registry)
-        self._typed_events: dict[str | None, dict[str, Counter]] = {}
+        self._events = self._tally("events", "Events sent.", ["type"])
+        self._events.update({(kind,): 0 for kind in EVENT_TYPES})
+        meaning = "Events sent, of devices that have a type."
+        self._typed_events = self._tally("events_by_type", meaning, ["type", "device_type"])
+        meaning = "Entries into zones, of devices that have a type."
+        self._entries = self._tally("zone_entries", meaning, ["floor", "zone", "type"])
         latency = "From a scan's Kafka timestamp until Redis has it."
         self.latency_s = ArrayHistogram("radiofix_latency_seconds", latency, _LATENCIES_S)
         self.accuracy_m = ArrayHistogram("radiofix_accuracy_meters", "The accuracy of fixes.", _ACCURACIES_M)
-        self.batch_records = ArrayHistogram("radiofix_batch_records", "Records in a batch.", _BATCH_RECORDS)
-        stages = Histogram(
-            "radiofix_stage_seconds",
-            "A batch's time in a stage.",
-            ["stage"],
-            buckets=_STAGES_S,
-            registry=None,
+        meaning = "Records in a batch."
+        self.batch_records = Histogram(
+            "radiofix_batch_records", meaning, buckets=_BATCH_RECORDS, registry=registry
         )
-        for histogram in (self.latency_s, self.accuracy_m, self.batch_records, stages):
+        meaning = "A batch's time in a stage."
+        stages = Histogram("radiofix_stage_seconds", meaning, ["stage"], buckets=_STAGES_S, registry=registry)
+        for histogram in (self.latency_s, self.accuracy_m):
             registry.register(histogram)
         self.stages_s = {stage: stages.labels(stage) for stage in STAGES}
 
@@ -112,18 +113,15 @@ class Metrics:
     def know_types(self, device_types: Iterable[str]) -> None:
         """A column of serial numbers, taken for the type, must not become a label for each device."""
         if len(distinct := set(device_types)) <= _MOST_TYPES:
-            for name in distinct:
-                self._typed_events[name] = {
-                    kind: self._typed_family.labels(kind, name) for kind in EVENT_TYPES
-                }
+            self._typed_events.update(dict.fromkeys(product(EVENT_TYPES, distinct), 0))
 
     def count_events(self, events: Iterable[Event]) -> None:
         for event in events:
-            self._events[event.type].inc()
-            if of_its_type := self._typed_events.get(event.device_type):
-                of_its_type[event.type].inc()
+            self._events[event.type,] += 1
+            if (typed := (event.type, event.device_type)) in self._typed_events:
+                self._typed_events[typed] += 1
                 if event.type == "enter":
-                    self._entries.labels(event.floor, event.zone, event.device_type).inc()
+                    self._entries[event.floor, event.zone, event.device_type] += 1
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         """A gauge that is read at each scrape."""
@@ -131,7 +129,15 @@ class Metrics:
 
     def gauges(self, name: str, meaning: str, labels: Sequence[str], read: Samples) -> None:
         """The same with labels. `read` gives the level for each set of label values."""
-        self.registry.register(_LabelledGauge(f"radiofix_{name}", meaning, labels, read))
+        self.registry.register(_Labelled(GaugeMetricFamily, f"radiofix_{name}", meaning, labels, read))
+
+    def _tally(self, name: str, meaning: str, labels: Sequence[str]) -> collections.Counter[Any]:
+        """A counter by label values, much cheaper than the library's, which takes locks."""
+        counts = collections.Counter[Any]()
+        self.registry.register(
+            _Labelled(CounterMetricFamily, f"radiofix_{name}", meaning, labels, counts.copy)
+        )
+        return counts
 
     def _labelled(self, name: str, meaning: str, label: str, values: Sequence[str]) -> dict[str, Counter]:
         """Each starts at 0, so that Prometheus sees its first rise."""

@@ -57,6 +57,16 @@ def test_among_equal_rooms_a_fix_names_the_one_under_it(x, y, accuracy_m):
     assert shapely.intersects_xy(rooms[name], x, y)
 
 
+@pytest.mark.parametrize("origin_m", [0, 6e6])
+@pytest.mark.parametrize("count", [64, 65, 200])
+def test_each_of_many_small_zones_is_found_however_far_the_origin(count, origin_m):
+    starts = origin_m + 0.3 * np.arange(count)
+    row = [Zone(f"{n}", floor, shapely.box(x, 0, x + 0.3, 1)) for n, x in enumerate(starts) for floor in "21"]
+    inside, _ = walk(row[1:], [(x + 0.15, 0.5) for x in starts], accuracy_m=0.01)
+    assert inside == list(map(str, range(count)))
+    assert [named(row[1::2], x + 0.29, 0.5, 0.001)[0] for x in starts[-2:]] == inside[-2:]
+
+
 def test_a_fix_in_a_wall_or_a_sliver_names_the_likelier_room_and_one_in_a_corridor_none():
     west, east = Zone("west", "1", shapely.box(0, 0, 5, 5)), Zone("east", "1", shapely.box(5.4, 0, 10, 5))
     sliver = Zone("sliver", "1", shapely.box(5, 0, 5.4, 5))

@@ -19,7 +19,7 @@ _REACH = 1.3  # times the accuracy
 _MOST_COMPARED = 128
 _LEAST_FLOOR_CHANCE = 1e-4
 _LEAST_DISTANCE = 0.01
-_FLOOR_VOTE = 5.0  # a floor's odds fall as this power of its best match's distance
+_FLOOR_VOTE = 5  # a floor's odds fall as this power of its best match's distance
 # The log odds of standing at the best match: a constant, by the log of how many times better it matches than
 # its rivals, and by its distance from the estimate in accuracies. benchmarks/fit_models.py refits them.
 ODDS = (-7.6, 15.4, -22.0)
@@ -78,7 +78,7 @@ def match_fingerprints(
                 best, chance = _recognise(near, count, (x, y, radius_m), cell_m, odds)
                 xy[row, floor, 0] += chance * (near[best, 0] - x)
                 xy[row, floor, 1] += chance * (near[best, 1] - y)
-                votes[floor] = near[best, 2] ** -_FLOOR_VOTE
+                votes[floor] = 1 / np.float64(near[best, 2]) ** _FLOOR_VOTE
                 least_vote = min(least_vote, votes[floor])
         total = 1e-30
         for floor in range(len(votes)):

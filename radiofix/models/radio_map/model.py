@@ -12,10 +12,10 @@ from radiofix.models.radio_map.matching import ODDS, Fingerprints, match_fingerp
 from radiofix.models.radio_map.posterior import CUES, TERMS, Posterior, Weights, posterior
 from radiofix.models.radio_map.search import Sketches
 from radiofix.models.radio_map.virtual_aps import by_radio
-from radiofix.models.simd import aligned_copy
 from radiofix.signals.arrays import Float32s, Float64s, Int32s
 from radiofix.signals.survey import Survey
 from radiofix.signals.windows import MOST_SCANS, Means, Windows, WindowSpec, natural_window, survey_windows
+from radiofix.simd import aligned_copy
 
 _SLOWEST_REPORT_MS = 5_500
 _LEAST_WHOLE_READINGS = 3

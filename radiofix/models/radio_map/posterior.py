@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from radiofix.models import simd
+from radiofix import simd
 from radiofix.models.levels import sorensen_similarity
 from radiofix.models.radio_map import atlas as layout
 from radiofix.models.radio_map import search

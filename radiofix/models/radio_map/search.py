@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32, uint32
 
+from radiofix import simd
 from radiofix.jit import njit
-from radiofix.models import simd
 from radiofix.models.levels import SILENT_DBM
 from radiofix.models.radio_map import atlas as layout
 from radiofix.models.radio_map.atlas import TILE, Atlas
-from radiofix.models.simd import Vector
 from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, row_of_each
 from radiofix.signals.windows import Means
+from radiofix.simd import Vector
 
 TILES = 12  # the most that one window is compared with
 
