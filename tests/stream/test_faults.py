@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from infra.services import Kafka, Redis
 from radiofix.kafka.topics import PARTITIONS
@@ -163,6 +163,13 @@ def recreate_topic(rig, between=lambda: None, partitions=PARTITIONS):
     admin.delete_topics([topic])[topic].result()
     between()
     wait_until(lambda: admin.create_topics([NewTopic(topic, partitions)])[topic].exception() is None)
+    # The controller has answered, but the broker may still have the old log, and would take scans into it.
+    ends = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(partitions)}
+    wait_until(
+        lambda: all(
+            not end.exception() and not end.result().offset for end in admin.list_offsets(ends).values()
+        )
+    )
     rig.reconnect()
 
 
