@@ -1,4 +1,4 @@
-"""Short float32 vectors for numba's loops, as LLVM's own vector type, which it fits to any processor.
+"""Short vectors of floats for numba's loops, as LLVM's own vector type, which it fits to any processor.
 
 numba vectorises only an innermost loop, so sums over many vectors would each go through memory. A `Vector`
 is one value, and stays in registers. It takes + - * / >, `abs`, `min`, `max` and `math.sqrt`, lane by lane,
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, from_dtype, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
@@ -22,19 +22,19 @@ Vector = Any
 CACHE_LINE = 64
 
 _intrinsic: Any = extending.intrinsic  # what it makes is called without the first argument
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_INT = ir.IntType(32)
 
 
 class _VectorType(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"Vector{lanes}")
+    def __init__(self, lanes: int, dtype: Any) -> None:
+        self.lanes, self.dtype = lanes, dtype
+        super().__init__(f"Vector({lanes}, {dtype})")
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _VectorType) -> None:
-        super().__init__(manager, kind, ir.VectorType(_FLOAT, kind.lanes))
+        super().__init__(manager, kind, ir.VectorType(manager[kind.dtype].get_value_type(), kind.lanes))
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -51,9 +51,9 @@ def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def vectors_of(lanes: int) -> tuple[Any, Any]:
-    """`load(table, row, number)`, from float32 or uint8 rows of vectors end to end, and `splat(value)`."""
-    kind = _VectorType(lanes)
+def vectors_of(lanes: int, dtype: DTypeLike = np.float32) -> tuple[Any, Any]:
+    """`load(table, row, number)`, from rows of vectors end to end, of `dtype` or uint8; and `splat(value)`."""
+    kind = _VectorType(lanes, from_dtype(np.dtype(dtype)))
 
     @_intrinsic
     def load(_: Any, table: Any, row: Any, number: Any) -> Any:
@@ -67,7 +67,7 @@ def vectors_of(lanes: int) -> tuple[Any, Any]:
 
     @_intrinsic
     def splat(_: Any, value: Any) -> Any:
-        return kind(types.float32), lambda context, builder, _, values: _spread(builder, values[0], lanes)
+        return kind(kind.dtype), lambda context, builder, _, values: _spread(builder, values[0], lanes)
 
     return load, splat
 
@@ -86,19 +86,32 @@ def prefetch(_: Any, table: Any, row: Any, column: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_address(context, builder, table, values, 1), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # to read, to keep near, data
 
     return types.void(table, types.intp, types.intp), emit
 
 
 @_intrinsic
+def multiply_add(_: Any, number: Any, vector: Any, addend: Any) -> Any:
+    """Rounded once, wherever the processor can."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        factor = _spread(builder, values[0], vector.lanes)
+        return _call(builder, "llvm.fmuladd", factor, *values[1:])
+
+    return vector(vector.dtype, vector, vector), emit
+
+
+@_intrinsic
 def total(_: Any, vector: Any) -> Any:
-    return types.float32(vector), partial(_reduce, _BINARY[operator.add])
+    return vector.dtype(vector), partial(_reduce, _BINARY[operator.add])
 
 
 @_intrinsic
 def largest(_: Any, vector: Any) -> Any:
-    return types.float32(vector), partial(_reduce, _BINARY[max])
+    return vector.dtype(vector), partial(_reduce, _BINARY[max])
 
 
 @_intrinsic
@@ -133,7 +146,7 @@ def _address(context: Any, builder: Any, table: Any, values: Any, lanes: int) ->
 
 
 def _spread(builder: Any, number: Any, lanes: int) -> Any:
-    first = builder.insert_element(ir.VectorType(_FLOAT, lanes)(None), number, _INT(0))
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, _INT(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
 
 
@@ -146,9 +159,11 @@ def _reduce(combine: Callable[..., Any], context: Any, builder: Any, signature: 
     return builder.extract_element(vector, _INT(0))
 
 
-def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
-    kind = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    name += f".v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
 
 
 def _define(function: Any, emit: Callable[..., Any], *forms: tuple[Any, ...]) -> None:
@@ -159,7 +174,7 @@ def _define(function: Any, emit: Callable[..., Any], *forms: tuple[Any, ...]) ->
         def as_vector(value: Any, kind: Any) -> Any:
             if kind == signature.return_type:
                 return value
-            number = context.cast(builder, value, kind, types.float32)
+            number = context.cast(builder, value, kind, signature.return_type.dtype)
             return _spread(builder, number, signature.return_type.lanes)
 
         return emit(builder, *map(as_vector, values, signature.args))
@@ -179,8 +194,8 @@ _BINARY: dict[Any, Callable[..., Any]] = {
     max: lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b),
 }
 _UNARY: dict[Any, Callable[..., Any]] = {
-    abs: lambda builder, a: _call(builder, f"llvm.fabs.v{a.type.count}f32", a.type, a),
-    math.sqrt: lambda builder, a: _call(builder, f"llvm.sqrt.v{a.type.count}f32", a.type, a),
+    abs: lambda builder, a: _call(builder, "llvm.fabs", a),
+    math.sqrt: lambda builder, a: _call(builder, "llvm.sqrt", a),
 }
 for _function, _emit in _BINARY.items():
     _define(_function, _emit, (_VectorType,) * 2, (_VectorType, types.Number), (types.Number, _VectorType))

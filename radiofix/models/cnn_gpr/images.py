@@ -55,6 +55,8 @@ class Images:
 
     def averages(self) -> csr_array:
         """(n, APs) each image's mean pixel."""
+        if np.array_equal(self.shown, np.arange(self.rounds.shape[0])) and len(self.shown) == len(self):
+            return self.rounds
         if len(self.shown) == len(self):
             return self.rounds[self.shown]
         share = (1 / np.diff(self.indptr).astype(np.float32))[row_of_each(self.indptr)]

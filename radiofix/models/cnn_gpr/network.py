@@ -6,13 +6,13 @@ follows its readings, and the convolution only adds up the projections of neighb
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from radiofix.models.cnn_gpr.images import Images
-from radiofix.models.products import row_product
+from radiofix.models.products import Multiplier
 from radiofix.signals.arrays import Float32s, Int32s
 
 _ACTIVATIONS_AT_ONCE = 1 << 18
@@ -43,7 +43,7 @@ class Network:
     readout_bias: Float32s
 
     def guess(self, images: Images) -> Guess:
-        floors, middles, powers = self._floors
+        middles, moments = self._floors
         sums = np.empty((len(images), len(middles), 4), np.float32)
         step = max(4, _ACTIVATIONS_AT_ONCE // max(self.side**2 * len(self.bias1), len(self.cell_xy)))
         for first in range(0, len(images), step):
@@ -51,32 +51,33 @@ class Network:
             logits = self.logits(images.take(np.r_[rows]) if len(images) > step else images)
             logits -= logits.max(axis=1, keepdims=True)
             weight = np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
-            for floor, own in enumerate(floors):
-                sums[rows, floor] = row_product(weight[:, own].copy(), powers[own])
+            sums[rows] = moments(weight).reshape(len(weight), -1, 4)
         mass = sums[..., 0]
         xy = sums[..., 1:3] / mass[..., None]
         variance = np.maximum(sums[..., 3] / mass - xy[..., 0] ** 2 - xy[..., 1] ** 2, 0)
         return Guess(mass / mass.sum(axis=1, keepdims=True), xy + middles, np.sqrt(variance))
 
     @cached_property
-    def _floors(self) -> tuple[list[slice], Float32s, Float32s]:
-        """Each floor's cells and its middle; and each cell's 1, x, y and x² + y², from that middle."""
-        bounds = np.flatnonzero(np.diff(self.cell_floor, prepend=-1, append=-1)).tolist()
-        floors = [slice(first, last) for first, last in pairwise(bounds)]
-        middles = np.array([self.cell_xy[own].mean(axis=0) for own in floors])
-        off_m = self.cell_xy - middles[self.cell_floor]
-        return (
-            floors,
-            middles,
-            np.column_stack([np.ones(len(off_m), np.float32), off_m, (off_m**2).sum(axis=1)]),
+    def _floors(self) -> tuple[Float32s, Multiplier]:
+        """Each floor's middle; and what sums its cells' 1, x, y and x² + y², taken from that middle."""
+        floor = self.cell_floor
+        middles = np.array([self.cell_xy[floor == number].mean(axis=0) for number in range(floor[-1] + 1)])
+        off_m, powers = self.cell_xy - middles[floor], np.zeros((len(floor), len(middles), 4), np.float32)
+        powers[np.arange(len(floor)), floor] = np.column_stack(
+            [np.ones(len(floor)), off_m, (off_m**2).sum(axis=1)]
         )
+        return middles, Multiplier(powers.reshape(len(floor), -1))
+
+    @cached_property
+    def _dense(self) -> list[Multiplier]:
+        return [Multiplier(matrix) for matrix in (self.kernel2[0, 0], self.kernel3[0, 0], self.readout)]
 
     def logits(self, images: Images) -> Float32s:
         if self.side == 1:  # every convolution is then a dense layer
             units = (images.rounds @ self.projection)[images.pixels(1).ravel()] * self.taps[0, 0] + self.bias1
-            for weights, bias in ((self.kernel2[0, 0], self.bias2), (self.kernel3[0, 0], self.bias3)):
-                units = row_product(np.maximum(units, 0), weights) + bias
-            return row_product(np.maximum(units, 0), self.readout) + self.readout_bias
+            for multiply, bias in zip(self._dense, (self.bias2, self.bias3, self.readout_bias), strict=True):
+                units = multiply(np.maximum(units, 0)) + bias
+            return units
         maps = _pooled(self._first_convolution(images) + self.bias1)
         maps = _pooled(_convolution(maps, self.kernel2) + self.bias2)
         maps = _pooled(_convolution(maps, self.kernel3) + self.bias3)

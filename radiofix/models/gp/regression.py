@@ -6,8 +6,9 @@ With every training row in Z this is the exact GP. With fewer it is Titsias's sp
 in the rows and whose memory does not depend on them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -16,22 +17,25 @@ from numpy.typing import DTypeLike, NDArray
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array
 
+from radiofix import simd
 from radiofix.jit import njit
 from radiofix.models.gp.kernels import Kernel
-from radiofix.models.products import row_product
+from radiofix.models.products import Multiplier
 from radiofix.signals.arrays import Float64s, Int64s, row_of_each
 
 _COVARIANCES_AT_ONCE = 1 << 16  # keeps a block, and the arrays made from it, in the processor's cache
 _ROWS_PER_GRAM_UPDATE = 2048
 _JITTER = 1e-6
+_RUN = 8  # inducing rows. Neighbours in the survey hear much the same APs
+_of_run, _ = simd.vectors_of(_RUN, np.float64)
 
 
 class _Index(NamedTuple):
-    """The embedded inducing rows by column, and their squared norms."""
+    """The embedded inducing rows by column, in the runs that are not all zeros; and their squared norms."""
 
     indptr: NDArray[np.uint64]
-    row: NDArray[np.uint32]
-    value: Float64s
+    run: NDArray[np.uint32]
+    values: Float64s  # (runs, _RUN)
     norms: Float64s
 
 
@@ -42,8 +46,11 @@ class Basis:
         self.kernel, self.inducing = kernel, inducing
         embedded = kernel.embed(inducing)
         norms = np.bincount(row_of_each(embedded.indptr), embedded.data**2, len(self)).astype(np.float64)
-        csc = embedded.tocsc()
-        self._index = _Index(csc.indptr.astype(np.uint64), csc.indices.astype(np.uint32), csc.data, norms)
+        columns = embedded.T.tocsr().astype(np.float64)
+        columns.resize(columns.shape[0], len(self) + -len(self) % _RUN)
+        runs = columns.tobsr((1, _RUN))
+        values = simd.aligned_copy(runs.data[:, 0])
+        self._index = _Index(runs.indptr.astype(np.uint64), runs.indices.astype(np.uint32), values, norms)
 
     def __len__(self) -> int:
         return self.inducing.shape[0]
@@ -67,13 +74,17 @@ class Gp:
 
     def predict(self, rows: csr_array) -> NDArray[Any]:
         """(n, d) to (n, t)."""
-        product = row_product if self.weights.dtype == np.float32 else np.matmul
         result = np.empty((rows.shape[0], self.weights.shape[1]), self.weights.dtype)
         for part, covariance in self.basis.blocks(
             rows, _COVARIANCES_AT_ONCE // len(self.basis), result.dtype
         ):
-            result[part] = product(covariance, self.weights)
+            result[part] = self._weigh(covariance)
         return result
+
+    @cached_property
+    def _weigh(self) -> Callable[[Any], NDArray[Any]]:
+        weights: Any = self.weights
+        return Multiplier(weights) if weights.dtype == np.float32 else weights.__rmatmul__
 
     def tensors(self, name: str) -> dict[str, Any]:
         inducing = self.basis.inducing
@@ -124,14 +135,16 @@ class NormalEquations:
 @njit()
 def _fill_distances(indptr: Int64s, column: Int64s, value: Float64s, index: _Index, out: Float64s) -> None:
     """Squared distances, from each of the sparse rows to each inducing row."""
-    squared = np.empty(len(index.norms))
+    sums = np.empty((-(-len(index.norms) // _RUN), _RUN))
+    products, norms = sums.ravel(), index.norms
     for row in range(len(out)):
-        squared[:] = 0
+        products[:] = 0
         norm = 0.0
         for entry in range(indptr[row], indptr[row + 1]):
             norm += value[entry] ** 2
             twice = 2 * value[entry]
             for other in range(index.indptr[column[entry]], index.indptr[column[entry] + 1]):
-                squared[index.row[other]] += twice * index.value[other]
-        for other in range(len(squared)):
-            out[row, other] = max(index.norms[other] + norm - squared[other], 0.0)
+                run = index.run[other]
+                simd.store(sums, run, 0, _of_run(sums, run, 0) + twice * _of_run(index.values, other, 0))
+        for other in range(len(norms)):
+            out[row, other] = max(norms[other] + norm - products[other], 0.0)
