@@ -52,7 +52,7 @@ def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def vectors_of(lanes: int, dtype: DTypeLike = np.float32) -> tuple[Any, Any]:
-    """`load(table, row, number)`, from rows of vectors end to end, of `dtype` or uint8; and `splat(value)`."""
+    """`load(table, row, number)`, from rows of such vectors or of uint8 ones; and `splat(value)`."""
     kind = _VectorType(lanes, from_dtype(np.dtype(dtype)))
 
     @_intrinsic
