@@ -119,7 +119,6 @@ def open_demo(options: DemoConfig, say: Callable[[str], None]) -> Iterator[Demo]
         # The user's own settings must not lead the demo to real servers.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("RADIOFIX_")}
         system = running.enter_context(open_system(plan, Settings(), scratch, environment))
-        system.start("api", "ingest")  # they need no model, so they start while it trains
 
         survey = grid_survey(world)
         say(
@@ -132,7 +131,7 @@ def open_demo(options: DemoConfig, say: Callable[[str], None]) -> Iterator[Demo]
         system.start("worker")
         earlier = Crowd(world, options.devices, walking=_WALKING, period_ms=_PAST_PERIOD_MS)
         record_past(system.history, earlier, model, read_site(site_file))
-        system.start("recorder")
+        system.start("api", "ingest", "recorder")  # while the worker waits to join its group
         yield Demo(system, crowd)
 
 
