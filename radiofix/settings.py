@@ -11,7 +11,7 @@ from radiofix.errors import RadiofixError
 
 
 def _setting(default: str, meaning: str, *, secret: bool = False) -> str:
-    return field(default=default, repr=not secret, metadata={"help": meaning, "secret": secret})
+    return field(default=default, repr=not secret, metadata={"help": meaning})
 
 
 def variable(name: str) -> str:

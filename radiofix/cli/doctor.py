@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from radiofix.cli.options import site_option, with_settings
+from radiofix.cli.options import printable, site_option, with_settings
 from radiofix.settings import Settings
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -43,8 +43,7 @@ def doctor(
                 click.echo(json.dumps(finding._asdict()))
                 continue
             text = finding.found + (f"\n→ {finding.remedy}" if finding.remedy else "")
-            # AP ids come off the air, and could hold a terminal's escape codes.
-            lines = ("".join(c if c.isprintable() else "?" for c in line) for line in text.split("\n"))
+            lines = map(printable, text.split("\n"))
             level = click.style(f"{finding.level:<8}", fg=_COLOURS[finding.level])
             click.echo(f"{level} {finding.subject:<10} {_INDENT.join(lines)}")
         return healthy

@@ -93,7 +93,7 @@ def list_models(settings: Settings) -> None:
     if not rows:
         click.echo(f"Group {settings.group} has no published model and no running worker.")
         return
-    line = "{:1} {:8}  {:7}  {:>7}  {:20}  {}"
+    line = "{:1} {:8}  {:9}  {:>7}  {:20}  {}"
     click.echo(line.format("", "model", "kind", "workers", "published", "folder"))
     for model_id, kind, when, folder in rows:
         mark = "*" if model_id == releases.current_id else ""

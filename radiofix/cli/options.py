@@ -113,3 +113,8 @@ seed_option = click.option(
 def say(line: str) -> None:
     """Remarks go to standard error, and results to standard output."""
     click.echo(line, err=True)
+
+
+def printable(line: str) -> str:
+    """Ids come off the air, and could hold a terminal's escape codes."""
+    return "".join(letter if letter.isprintable() else "?" for letter in line)

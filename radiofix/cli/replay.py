@@ -4,6 +4,7 @@ import click
 
 from radiofix.cli.options import TABLE, columns_option, say, with_settings
 from radiofix.errors import RadiofixError
+from radiofix.files import write_whole
 from radiofix.progress import progress_bar
 from radiofix.settings import Settings
 
@@ -55,4 +56,4 @@ def replay(
     as_sent = uvloop.run(replaying.replay(settings, schedule, progress_bar))
     click.echo(f"Sent {len(scans):,} scans of {len(set(as_sent.device)):,} devices to {settings.scans_topic}")
     if sent:
-        sent.write_bytes(b"\n".join(encode_scans(as_sent)) + b"\n")
+        write_whole(sent, b"\n".join(encode_scans(as_sent)) + b"\n")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from radiofix.cli.options import history_option, site_option, with_settings
+from radiofix.cli.options import history_option, printable, site_option, with_settings
 from radiofix.service.clock import now_ms
 from radiofix.settings import Settings
 
@@ -95,8 +95,7 @@ def _in_words(fix: dict[str, Any]) -> str:
         f"lat {fix['lat']:.6f} lon {fix['lon']:.6f}" if "lat" in fix else None,
         f"{'silent, last seen ' if fix.get('silent') else ''}{_age((now_ms() - fix['time']) / 1000)} ago",
     ]
-    line = f"{who}: {', '.join(filter(None, parts))}"
-    return "".join(letter if letter.isprintable() else "?" for letter in line)  # ids come off the air
+    return printable(f"{who}: {', '.join(filter(None, parts))}")
 
 
 def _age(seconds: float) -> str:

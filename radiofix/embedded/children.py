@@ -9,7 +9,7 @@ from pathlib import Path
 from signal import SIGKILL, Signals
 
 LOOPBACK = "127.0.0.1"
-_TIMEOUT_S = 180
+_TIMEOUT_S = 60  # to end in good order
 
 
 def free_port() -> int:
@@ -71,6 +71,9 @@ class ChildProcess:
 
     def end(self, how: Signals = SIGKILL) -> None:
         self.process.send_signal(how)
-        self.process.wait(_TIMEOUT_S)
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(_TIMEOUT_S)
+        self.process.kill()
+        self.process.wait()
         self._reaper.kill()
         self._reaper.communicate()
