@@ -1,14 +1,16 @@
 """From the producer's clock to Redis, in steady traffic, and the cost of an idle worker.
 
-    python -m benchmarks.latency [--seconds N] [--model KIND] [--checkout FOLDER]
+    python -m benchmarks.latency [--baseline CHECKOUT] [--turns N]
 
 The producer is librdkafka with its default linger of 5 ms. A fix's delay is Redis's own time of its entry
 in the feed, less the time in its scan, so it includes the producer, the broker, the worker and Redis.
+The workers are all up at once, and take turns.
 """
 
 import re
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -27,7 +29,8 @@ from benchmarks.harness import (
 from radiofix.models.kinds import DEFAULT_KIND
 
 # Scans a second, and devices.
-LOADS = ((10, 10), (5000, 10_000))
+LOADS = ((0, 0), (10, 10), (5000, 10_000))
+_TURN_S = 3
 _FIX = re.compile(rb'"device":"([^"]*)","time":(\d+)')
 
 
@@ -55,53 +58,49 @@ def delays_ms(under_test: Pipeline, traffic: Iterator[int]) -> tuple[np.ndarray,
     return np.array(list(delays.values())), sent
 
 
-def rows(kafka: str, site: Site, kind: str, seconds: float, checkout: Path) -> Iterator[list[object]]:
-    model = site.model(kind, checkout)
-    with pipeline(kafka) as under_test:
-        under_test.start("radiofix", "worker", model, checkout=checkout)
+def take_turn(
+    under_test: Pipeline, site: Site, per_second: int, devices: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The delays, and the worker's and Redis's shares of a core."""
+    before, delays = under_test.cpu_s(), np.zeros(0)
+    if per_second:
+        delays, _ = delays_ms(under_test, under_test.live(site, devices, per_second, _TURN_S))
+    else:
+        time.sleep(_TURN_S)
+    return delays, (under_test.cpu_s() - before) / _TURN_S
 
-        def shares_of_a_core(since: np.ndarray, began_s: float) -> list[str]:
-            return [f"{share:.1%}" for share in (under_test.cpu_s() - since) / (time.monotonic() - began_s)]
 
-        for _ in under_test.rounds(site, 10_000, 2000, rounds_to_fill(model, 2000)):
-            before, began_s = under_test.cpu_s(), time.monotonic()
-        time.sleep(seconds)
-        yield ["idle", "", "", "", "", *shares_of_a_core(before, began_s)]
-
+def rows(kafka: str, site: Site, workers: dict[str, tuple[str, Path]], turns: int) -> Iterator[list[object]]:
+    with ExitStack() as running:
+        pipelines = {name: running.enter_context(pipeline(kafka)) for name in workers}
+        for name, (kind, checkout) in workers.items():
+            model, under_test = site.model(kind, checkout), pipelines[name]
+            under_test.start("radiofix", "worker", model, checkout=checkout)
+            list(under_test.rounds(site, 10_000, 2000, rounds_to_fill(model, 2000)))
+            take_turn(under_test, site, *LOADS[-1])  # the broker's compiler warms up
         for per_second, devices in LOADS:
-            delays_ms(
-                under_test, under_test.live(site, devices, per_second, 3)
-            )  # the broker's compiler warms up
-            before, began_s = under_test.cpu_s(), time.monotonic()
-            delays, sent = delays_ms(under_test, under_test.live(site, devices, per_second, seconds))
-            shares = shares_of_a_core(before, began_s + 1)  # less the wait for the last fixes
-            percentiles = [f"{ms:.0f}" for ms in np.percentile(delays, [50, 99, 100])]
-            yield [f"{per_second:,}", f"{len(delays):,} of {sent:,}", *percentiles, *shares]
+            taken = [
+                [take_turn(each, site, per_second, devices) for each in pipelines.values()]
+                for _ in range(turns if per_second > 100 else 2)
+            ]
+            for name, own in zip(workers, zip(*taken, strict=True), strict=True):
+                delays, shares = zip(*own, strict=True)
+                percentiles = np.percentile(np.concatenate(delays), [50, 99, 100]) if per_second else ()
+                cells = [f"{ms:.0f}" for ms in percentiles] or [""] * 3
+                yield [f"{per_second:,}", name, *cells, *(f"{each:.1%}" for each in np.mean(shares, axis=0))]
 
 
 @click.command(help=__doc__)
-@click.option("--seconds", default=20.0, help="Of each load.")
-@click.option("--model", "kind", default=DEFAULT_KIND)
-@click.option(
-    "--checkout", type=click.Path(exists=True, path_type=Path), default=ROOT, help="Whose worker to run."
-)
-def main(seconds: float, kind: str, checkout: Path) -> None:
+@click.option("--baseline", type=click.Path(exists=True, path_type=Path), help="Another checkout's worker.")
+@click.option("--turns", default=8, help=f"Of {_TURN_S} s each, at the highest load.")
+def main(baseline: Path | None, turns: int) -> None:
+    workers = {f"`{kind}`": (kind, ROOT) for kind in ("radio-map", DEFAULT_KIND)}
+    if baseline:
+        workers["Baseline's default"] = "auto", baseline.resolve()
     with scratch_folder() as folder, broker() as kafka:
         site = Site.shared("library", folder)
-        header = [
-            "Scans a second",
-            "Fixes",
-            "Median, ms",
-            "99%, ms",
-            "Worst, ms",
-            "Worker's CPU",
-            "Redis's CPU",
-        ]
-        print_table(
-            f"Scan to Redis, {kind} model, {site.name} scans",
-            header,
-            rows(kafka, site, kind, seconds, checkout.resolve()),
-        )
+        header = ["Scans a second", "Worker", "Median, ms", "99%, ms", "Worst, ms", "Its CPU", "Redis's CPU"]
+        print_table(f"Scan to Redis, {site.name} scans", header, rows(kafka, site, workers, turns))
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ def likeliest(
         least = _RIVAL_ODDS * chance
         for index in range(count if least < 1 - chance else 0):
             zone = near[index]
-            if area_m2[zone] * 2 * a2 * a2 / (np.pi * (a2 + apart_m2[index]) ** 3) > least:  # its most
+            if area_m2[zone] * 2 * a2 * a2 > least * np.pi * (a2 + apart_m2[index]) ** 3:  # its most
                 mass = _mass(shapes, zone, x, y, a2)
                 in_none -= mass
                 if mass > rival_chance:
