@@ -1,5 +1,6 @@
 """One real Kafka and one real Redis for the whole run, and a small simulated site."""
 
+import gc
 import os
 import secrets
 from contextlib import ExitStack, suppress
@@ -16,6 +17,8 @@ from tests.support import MISSING, Cli, skip_if_unavailable
 # Tests run many processes side by side, where spinning thread pools only get in each other's way.
 for pool in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
     os.environ.setdefault(pool, "1")
+
+gc.set_threshold(50_000)  # at Python's own, collecting takes a sixth of the time of the quick tests
 
 hypothesis.settings.register_profile(
     "quick",
