@@ -24,8 +24,8 @@ from benchmarks.harness import Site, broker, pipeline, print_table, rounds_to_fi
 from radiofix.engine.engine import Engine
 from radiofix.models.kinds import DEFAULT_KIND, KINDS
 from radiofix.signals.survey import Survey
-from radiofix.signals.wire import ScanDecoder
 from radiofix.simulator import START_MS
+from radiofix.stream.decoder import FastScanDecoder
 from radiofix.tables import long_table
 
 DEVICES = 1000
@@ -36,7 +36,7 @@ def engine_costs(site: Site, kind: str) -> list[str]:
     """Microseconds a scan in batches of 1,000, with full windows, and milliseconds for a batch of one."""
     folder = site.model(kind)
     model = radiofix.load(folder)
-    engine, decoder = Engine(model), ScanDecoder(model.aps)
+    engine, decoder = Engine(model), FastScanDecoder(model.aps)
     turns = iter(range(1_000_000))
 
     def batch(devices: int) -> tuple[float, float, float]:
@@ -120,7 +120,7 @@ def main(names: tuple[str, ...], kinds: tuple[str, ...], times: int) -> None:
         if times:
             print_table("Quick commands", ["Command", "Seconds"], quick_commands(kafka, sites[0]))
             header = ["Site", "Survey / test scans", "`train`", "`locate`", "`evaluate`", "`replay`"]
-            rows = (command_costs(kafka, site, size, folder) for site in sites for size in (1, times))
+            rows = (command_costs(kafka, site, size, folder) for site in sites for size in sorted({1, times}))
             print_table("Commands, with the default model", header, rows)
 
 
