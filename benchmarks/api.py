@@ -65,7 +65,7 @@ async def _store(
     rng = np.random.default_rng(0)
     xy, ids = rng.random((devices, 2)) * _SIZE_M, list(map(mac, range(devices)))
     async with open_redis_async(settings) as redis:
-        writer = Writer(redis, settings, Status(), 3_600_000, set(ids[:registered]))
+        writer = Writer(redis, settings, Status(), 3_600_000)
         progress, done, due_s = (await writer.progress([0]))[0], 0, 0.0
         for offset in count():
             size = per_second // _BATCHES_PER_S if filled.is_set() else 2_000
@@ -87,9 +87,8 @@ async def _store(
             ]
             batch = [fix.device for fix in fixes]
             part = PartitionWrite(progress, Checkpoint(progress.version + 1, offset), batch, [b""] * size)
-            await writer.write(
-                {0: part}, NewestFixes(batch, list(map(msgspec.json.encode, fixes)), [time_ms] * size), 0
-            )
+            messages, named = list(map(msgspec.json.encode, fixes)), (numbers < registered).tolist()
+            await writer.write({0: part}, NewestFixes(batch, messages, [time_ms] * size, named), 0)
             progress, done = part.after, done + size
             if filled.is_set():
                 due_s += 1 / _BATCHES_PER_S

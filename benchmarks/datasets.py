@@ -1,6 +1,6 @@
 """Builds the UJI sites from their published files: `python -m benchmarks.datasets`. See docs/data.md.
 
-It reads `originals/` and writes `sites/`, in the folder that RADIOFIX_DATA names.
+It reads `originals/` and writes `sites/`, in the folder that RADIOFIX_BENCH_DATA names.
 """
 
 import os
@@ -15,7 +15,7 @@ from radiofix.errors import RadiofixError
 from radiofix.tables import long_table, read_survey
 from radiofix.tables.export import write_table
 
-DATA = Path(os.environ.get("RADIOFIX_DATA") or Path(__file__).parents[2] / "shared" / "data")
+DATA = Path(os.environ.get("RADIOFIX_BENCH_DATA") or Path(__file__).parents[2] / "shared" / "data")
 _PASS_SCANS = 144  # 24 points of 6 scans; each floor is walked facing one way, then the other
 _NOT_HEARD = 100
 

@@ -28,13 +28,14 @@ log = logging.getLogger(__name__)
 
 def njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Takes numba's options. Where no folder is writable, each process compiles for itself."""
+    options["no_cfunc_wrapper"] = True  # none is passed as a value, and it takes time to compile
 
     def decorate(function: Callable[..., Any]) -> Any:
-        compiled = numba.njit(**options)(function)  # noqa: TID251
+        loop = numba.njit(**options)(function)  # noqa: TID251
         with suppress(RuntimeError):  # numba's way to say that it found no folder
-            compiled._cache = _Cache(function)
-            compiled.compile = compiled._cache.locked()(compiled.compile)
-        return compiled
+            loop._cache = _Cache(function)
+            loop.compile = loop._cache.locked()(loop.compile)
+        return loop
 
     return decorate
 
@@ -101,6 +102,8 @@ def _explain_the_wait() -> None:
     log.info("Compiling for this machine. That happens once after an install, and can take a minute.")
 
 
-# For a step of a loop that neither makes nor returns an array. Counting references to those that it is given
-# would cost more than the step.
-inlined: Any = njit(error_model="numpy", forceinline=True, _nrt=False)
+compiled: Any = njit(error_model="numpy")  # a division by zero gives infinity
+# For a step that only compiled loops call, and that neither makes nor returns an array. Counting references
+# to those that it is given would cost more than the step.
+STEP = {"error_model": "numpy", "forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+inlined: Any = njit(**STEP)

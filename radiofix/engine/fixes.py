@@ -55,6 +55,7 @@ class Fixes:
 
     row: Int64s  # of the newest scan used, in its batch; -1 if a change of site made the fix
     device: Texts
+    registered: Bools
     time_ms: Int64s
     arrival_ms: Int64s
     xy: Float64s  # (n, 2) to the millimetre

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from radiofix.engine.admission import Steps
 from radiofix.engine.shapes import key_of
-from radiofix.jit import inlined, njit
+from radiofix.jit import compiled, inlined, njit
 from radiofix.signals.arrays import Bools, Complexes, Float32s, Float64s, Int64s, offsets
 from radiofix.site.outlines import Outline
 
@@ -98,7 +98,7 @@ def grid_on(grounds: Grounds, floor_key: int) -> Grid:
     return Grid(0j, 1.0, grounds.way[:0].reshape((0, 0, 2)))
 
 
-@njit(error_model="numpy")
+@compiled
 def trespass(grid: Grid, starts: Complexes, stops: Complexes) -> tuple[Float64s, Bools]:
     """How deep each straight step ends in a wall, in metres, and whether it went into one on the way."""
     depth_m, entered = np.empty(len(starts)), np.zeros(len(starts), np.bool_)
@@ -160,7 +160,7 @@ def _slide(grid: Grid, point: complex, goal: complex) -> complex:
     return point
 
 
-@njit(error_model="numpy")
+@compiled
 def confine(
     places: NDArray[Any],
     steps: Steps,

@@ -5,14 +5,15 @@ can tell the first two apart, so this one follows their sum and removes the jitt
 covariance.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from radiofix.jit import njit
+from radiofix.jit import inlined
 from radiofix.signals.arrays import Float64s
 
-STILL, CART, MODES = 0, 1, 3
+STILL, CART, WALK = range(3)
+MODES = 3
 # The columns of a (MODES, COLUMNS) filter: position and velocity, their covariances, and the mode's chance.
 X, Y, VX, VY, PP, PV, VV, CHANCE = range(8)
 COLUMNS = 8
@@ -43,10 +44,7 @@ class Tracking(NamedTuple):
     most_lead_s: float = 1.5
 
 
-compiled: Any = njit(error_model="numpy")
-
-
-@compiled
+@inlined
 def start(modes: Float64s, jitter_m2: float, tuning: Tracking) -> None:
     """From one estimate, at (0, 0)."""
     for mode in range(MODES):
@@ -56,7 +54,7 @@ def start(modes: Float64s, jitter_m2: float, tuning: Tracking) -> None:
         modes[mode, CHANCE] = _FIRST_CHANCE[mode]
 
 
-@compiled
+@inlined
 def predict(
     before: Float64s, modes: Float64s, gap_s: float, parked_s: float, steady_m2: float, tuning: Tracking
 ) -> None:
@@ -86,12 +84,12 @@ def predict(
             mode[PP] += 2 * steady_m2 * (1 - np.exp(-gap_s * speed / tuning.steady_error_m))
 
 
-@njit(inline="always")
+@inlined
 def _speed(mode: int, tuning: Tracking) -> float:
     return (0.0, tuning.cart_m_per_s, tuning.walk_m_per_s)[mode]
 
 
-@njit(inline="always")
+@inlined
 def _mix(mixed: Float64s, part: Float64s, chance: float, new_speed: float) -> None:
     """Merges one Gaussian into another, keeping their mean and covariance."""
     mixed[CHANCE] += chance
@@ -105,7 +103,7 @@ def _mix(mixed: Float64s, part: Float64s, chance: float, new_speed: float) -> No
     mixed[VV] += apart * (vx * vx + vy * vy) + share * new_speed**2
 
 
-@njit(inline="always")
+@inlined
 def _move(mode: Float64s, gap_s: float, speed: float, turn_s: float) -> None:
     """Velocity is an Ornstein-Uhlenbeck process, solved exactly for any gap."""
     kept = np.exp(-gap_s / turn_s)
@@ -119,16 +117,16 @@ def _move(mode: Float64s, gap_s: float, speed: float, turn_s: float) -> None:
     mode[VV] = kept**2 * mode[VV] + speed**2 * (1 - kept**2)
 
 
-@compiled
+@inlined
 def heed(modes: Float64s, moving: bool, gap_s: float) -> None:
     """Takes in an accelerometer's word."""
     modes[STILL, CHANCE] *= (1 / _WORD_ODDS[1] if moving else _WORD_ODDS[0]) ** min(gap_s, 1.0)
-    total = modes[:, CHANCE].sum()
+    total = modes[STILL, CHANCE] + modes[CART, CHANCE] + modes[WALK, CHANCE]
     for number in range(MODES):
         modes[number, CHANCE] /= total
 
 
-@compiled
+@inlined
 def correct(
     modes: Float64s,
     at: tuple[float, float],

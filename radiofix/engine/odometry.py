@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from radiofix.engine import particles, trust
 from radiofix.engine.admission import Steps
 from radiofix.engine.ground import Grid, Grounds, grid_on
-from radiofix.engine.motion import compiled
 from radiofix.engine.particles import PARTS, Cloud, Sighting, Tuning
 from radiofix.engine.tracker import RADIUS_SIGMAS, Positions
+from radiofix.jit import compiled
 from radiofix.signals.arrays import Complexes, Float32s, Float64s, Int64s
 
 PARTICLES = 199

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from radiofix.engine.ground import Grid, normal_points, trespass
-from radiofix.engine.motion import compiled
+from radiofix.jit import compiled
 from radiofix.signals.arrays import Complexes, Float64s, Int64s
 
 POSITION, GAIN, NEAR_BIAS, FAR_BIAS = range(4)

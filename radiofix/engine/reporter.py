@@ -69,6 +69,7 @@ class Reporter:
         fixes = Fixes(
             row=steps.row,
             device=device,
+            registered=self.devices.records["type_key"][steps.slot] != 0,
             time_ms=steps.time_ms,
             arrival_ms=steps.arrival_ms,
             xy=at.xy,

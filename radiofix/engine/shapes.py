@@ -12,7 +12,7 @@ import numpy as np
 import shapely
 
 from radiofix import simd
-from radiofix.jit import inlined, njit
+from radiofix.jit import compiled, inlined
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s, offsets
 from radiofix.site.site import Zone
 
@@ -69,7 +69,7 @@ def lay_out(zones: Sequence[Zone]) -> tuple[list[Zone], Shapes]:
     )
 
 
-@njit(error_model="numpy")
+@compiled
 def likeliest(
     shapes: Shapes, floor_key: Int64s, xy: Float64s, accuracy_m: Float32s
 ) -> tuple[Int64s, Float64s]:

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from radiofix.engine import motion
-from radiofix.engine.motion import CHANCE, COLUMNS, MODES, PP, STILL, Tracking, X, Y, compiled
+from radiofix.engine.motion import CHANCE, COLUMNS, MODES, PP, STILL, Tracking, X, Y
+from radiofix.jit import compiled, inlined
 from radiofix.models.estimator import Estimates
 from radiofix.signals.arrays import Bools, Float32s, Float64s, Int64s
 
@@ -166,7 +167,7 @@ def _follow(
             tracks[slot[row]] = draft[0]
 
 
-@compiled
+@inlined
 def _leaves_floor(track: Any, chances: Float32s, best: int, gap_s: float, repeats: float) -> bool:
     """Updates the odds that the device is on another floor by now."""
     own = chances[track.floor] + 1e-9
@@ -176,7 +177,7 @@ def _leaves_floor(track: Any, chances: Float32s, best: int, gap_s: float, repeat
     return best != track.floor and track.other_floor_odds > 1
 
 
-@compiled
+@inlined
 def _believes(track: Any, moving: bool, off_m2: float, gap_s: float) -> bool:
     """Whether to take an accelerometer's word. Not for a while, once a still device's estimates walk away."""
     if moving:
@@ -188,7 +189,7 @@ def _believes(track: Any, moving: bool, off_m2: float, gap_s: float) -> bool:
     return track.disbelief_s <= 0
 
 
-@compiled
+@inlined
 def _has_jumped(track: Any, x: float, y: float, surprise: float, variance_m2: float, gap_s: float) -> bool:
     """True when this estimate contradicts the track, and the last one did likewise or was long ago."""
     contradicts = surprise > _CONTRADICTION and x * x + y * y > _CONTRADICTION * variance_m2
@@ -197,7 +198,7 @@ def _has_jumped(track: Any, x: float, y: float, surprise: float, variance_m2: fl
     return contradicts and (agree or gap_s > _SETTLING_S + track.parked_s / 2)
 
 
-@compiled
+@inlined
 def _show(track: Any, modes: Float64s, steady_share: float) -> float:
     """Moves the dot towards the filter's mean, and stores the filter. Returns its variance about the dot."""
     x = y = 0.0

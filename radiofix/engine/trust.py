@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from radiofix.engine.motion import compiled
 from radiofix.engine.particles import Sighting, squared
+from radiofix.jit import compiled
 
 # What each hypothesis multiplies a step by: sound; adrift, which makes no use of it; in another unit;
 # turned. The last four mirror it first.

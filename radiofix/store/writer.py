@@ -7,7 +7,7 @@ That fails if any of the state, or the list of the forgotten, has changed since 
 
 import hashlib
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from importlib.resources import files
@@ -70,6 +70,7 @@ class NewestFixes(NamedTuple):
     devices: Sequence[str] = ()
     messages: Sequence[bytes] = ()
     times_ms: Sequence[int] = ()
+    registered: Sequence[bool] = ()  # these are also kept as last seen
     ages_ms: Sequence[int] = ()  # since their scans arrived
 
 
@@ -84,11 +85,9 @@ class WriteResult(NamedTuple):
 class Writer:
     """Each call waits for as long as Redis is down or full."""
 
-    def __init__(
-        self, redis: Redis, settings: Settings, status: Status, fix_ttl_ms: int, registered: Container[str]
-    ) -> None:
+    def __init__(self, redis: Redis, settings: Settings, status: Status, fix_ttl_ms: int) -> None:
         self._redis: Any = redis  # its types allow for replies as text, which ours never are
-        self.registered, self._fix_ttl_ms = registered, fix_ttl_ms
+        self._fix_ttl_ms = fix_ttl_ms
         self._retry = partial(retry_redis, status, settings, "storing")
         keys = self._keys = Keys(settings.redis_prefix)
         self._state = partial(keys.state, settings.group)
@@ -128,14 +127,17 @@ class Writer:
     async def write(
         self, writes: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
     ) -> WriteResult:
-        registered, large = self.registered, sum(len(write.kept) for write in writes.values()) >= _LARGE_BATCH
+        registered, large = (
+            any(fixes.registered),
+            sum(len(write.kept) for write in writes.values()) >= _LARGE_BATCH,
+        )
         fixes, ttls_ms = self._by_lifetime(fixes)
         plan = self._fixed_plan | {
             "fixes_only": large,
             "forgotten_ms": str(forgotten_ms),
             "runs": [{"ttl_ms": str(ttl_ms), "fixes": size} for ttl_ms, size in ttls_ms.items()],
             "times_sort_as_text": min(fixes.times_ms, default=0) >= _THIRTEEN_DIGITS,
-            "registered": _numbers_in(registered, fixes.devices),
+            "registered": list(compress(count(1), fixes.registered)) if registered else [],
             "slow_arrivals_ms": _slow_arrivals_ms(fixes) if registered else {},
             "partitions": [
                 {
@@ -230,11 +232,6 @@ async def _exchange(connection: Any, commands: list[list[bytes]]) -> Any:
     """The reply to the last command."""
     await connection.send_packed_command(b"".join(map(_pack, commands)))
     return [await connection.read_response() for _ in commands][-1]
-
-
-def _numbers_in(wanted: Container[str], devices: Sequence[str]) -> list[int]:
-    """Counted from 1, as Lua does."""
-    return list(compress(count(1), map(wanted.__contains__, devices))) if wanted else []
 
 
 def _slow_arrivals_ms(fixes: NewestFixes) -> dict[str, int]:

@@ -54,7 +54,6 @@ class Agent:
         await self.publisher.prepare_moves(site)
         async with self._storing:
             outcome = self.engine.use_site(layout, _REZONED_AT_ONCE)
-            self.state.writer.registered = site.names
             self.loaded.health.follow(site)
             self.metrics.know_types(site.types.values())
             await self._store_rezoned(outcome)
@@ -161,4 +160,5 @@ def _newest(fixes: Fixes | None, timed: TimedScans | None = None) -> NewestFixes
     newest = fixes.newest()
     heard_ms = np.maximum(newest.arrival_ms, timed.sent_ms[newest.row]) if timed else newest.arrival_ms
     ages_ms = now_ms() - heard_ms
-    return NewestFixes(newest.device.tolist(), newest.messages(), newest.time_ms.tolist(), ages_ms.tolist())
+    columns = (each.tolist() for each in (newest.time_ms, newest.registered, ages_ms))
+    return NewestFixes(newest.device.tolist(), newest.messages(), *columns)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from radiofix import simd
-from radiofix.jit import inlined
+from radiofix.jit import inlined, njit
 from radiofix.signals.arrays import Float32s, Int32s, Int64s, offsets, ranges
 from radiofix.signals.scans import MAX_READINGS, is_heard
 from radiofix.signals.wire import MAX_MESSAGE_BYTES, Decoded, ScanDecoder
@@ -97,7 +97,7 @@ def _joined(texts: list[bytes]) -> tuple[Bytes, Int64s]:
     )
 
 
-@inlined
+@njit()
 def _insert(table: NDArray[Any], text: Bytes, bounds: Int64s, aps: Int32s) -> None:
     for number in range(len(aps)):
         digest = _hash_to_quote(text, bounds[number])[1]
@@ -130,7 +130,7 @@ def _slot(table: NDArray[Any], digest: np.uint64) -> np.int64:
     return slot
 
 
-@inlined
+@njit(_nrt=False)  # reference counts would cost more than it does
 def _lift_readings(
     text: Bytes, bounds: Int64s, table: NDArray[Any], first_message: int, lifted: _Lifted
 ) -> None:

@@ -107,7 +107,7 @@ async def _work(config: WorkerConfig, site: Watched[Site], loaded: LoadedModel) 
 
         consumer = GroupConsumer(settings, status, config.fetch_wait_ms, commit_metadata)
         engine = Engine(loaded.model, site.current, config.limits, cast(Recorded, settings.record))
-        writer = Writer(redis, settings, status, config.limits.silence_ms, site.current.names)
+        writer = Writer(redis, settings, status, config.limits.silence_ms)
         forgotten = ForgottenDevices(
             redis, Keys(settings.redis_prefix), partial(retry_redis, status, settings, "reading")
         )

@@ -23,7 +23,7 @@ async def redis(redis_settings):
 @pytest.fixture(params=["script", "transaction"])
 def writer(redis, redis_settings, request, monkeypatch):
     monkeypatch.setattr(writing, "_LARGE_BATCH", 1 if request.param == "transaction" else 10**6)
-    return Writer(redis, redis_settings, Status(), 300_000, {NAMED})
+    return Writer(redis, redis_settings, Status(), 300_000)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def fixes(times_ms):
     messages = [
         json.dumps({"device": d, "time": t}, separators=(",", ":")).encode() for d, t in times_ms.items()
     ]
-    return NewestFixes(list(times_ms), messages, list(times_ms.values()))
+    return NewestFixes(list(times_ms), messages, list(times_ms.values()), [d == NAMED for d in times_ms])
 
 
 def step(version, snapshots, deleted=(), by="me"):
@@ -119,7 +119,7 @@ async def test_nothing_is_stored_until_the_worker_knows_whom_to_forget(writer, r
 async def test_a_large_write_notices_what_comes_between_its_script_and_its_transaction(
     redis, redis_settings, keys, monkeypatch, meanwhile
 ):
-    zombie, heir = (Writer(redis, redis_settings, Status(), 300_000, ()) for _ in range(2))
+    zombie, heir = (Writer(redis, redis_settings, Status(), 300_000) for _ in range(2))
     call_script, heirs = zombie._call_script, {"a": b"heir's"} if meanwhile == "a write" else {}
 
     async def interrupted(*arguments):

@@ -104,12 +104,13 @@ class Stack:
         self.run(self.storing(fixes, ttl_ms))
 
     async def storing(self, fixes, ttl_ms=300_000):
-        writer = Writer(self.redis, self.settings, Status(), ttl_ms, self.site.names)
+        writer = Writer(self.redis, self.settings, Status(), ttl_ms)
         devices = [each.device for each in fixes]
         before = (await writer.progress([0]))[0]
         after = Checkpoint(before.version + 1, next(self._offsets))
         part = PartitionWrite(before, after, devices, [b"snapshot"] * len(devices))
-        newest = NewestFixes(devices, list(map(msgspec.json.encode, fixes)), [each.time for each in fixes])
+        messages, registered = list(map(msgspec.json.encode, fixes)), [d in self.site.names for d in devices]
+        newest = NewestFixes(devices, messages, [each.time for each in fixes], registered)
         assert (await writer.write({0: part}, newest, 1 << 60)).verdict == "stored"
 
     def request(self, path, method="GET", body=None, **headers):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32, uint32
 
 from radiofix import simd
-from radiofix.jit import njit
+from radiofix.jit import STEP, njit
 from radiofix.models.levels import SILENT_DBM
 from radiofix.models.radio_map import atlas as layout
 from radiofix.models.radio_map.atlas import TILE, Atlas
@@ -28,8 +28,7 @@ _FETCHED_AHEAD = 6  # entries; a large site's are not in the cache
 
 # Not type-checked through: inside them, numba decides what each number is.
 compiled: Any = njit(fastmath=True, error_model="numpy")
-# For what allocates nothing, and so does without reference counts.
-inlined: Any = njit(fastmath=True, error_model="numpy", forceinline=True, _nrt=False)
+inlined: Any = njit(fastmath=True, **STEP)
 
 of_cells, every_cell = simd.vectors_of(TILE)
 _of_tiles, _ = simd.vectors_of(_GROUP)
