@@ -4,7 +4,7 @@
 
 The producer is librdkafka with its default linger of 5 ms. A fix's delay is Redis's own time of its entry
 in the feed, less the time in its scan, so it includes the producer, the broker, the worker and Redis.
-The workers are all up at once, and take turns.
+The workers are all up at once, and take turns. A percentile is the median of the turns' own.
 """
 
 import re
@@ -85,14 +85,16 @@ def rows(kafka: str, site: Site, workers: dict[str, tuple[str, Path]], turns: in
             ]
             for name, own in zip(workers, zip(*taken, strict=True), strict=True):
                 delays, shares = zip(*own, strict=True)
-                percentiles = np.percentile(np.concatenate(delays), [50, 99, 100]) if per_second else ()
-                cells = [f"{ms:.0f}" for ms in percentiles] or [""] * 3
+                cells = [""] * 3
+                if per_second:
+                    usual_ms = np.median([np.percentile(each, [50, 99]) for each in delays], axis=0)
+                    cells = [f"{ms:.0f}" for ms in (*usual_ms, max(map(max, delays)))]
                 yield [f"{per_second:,}", name, *cells, *(f"{each:.1%}" for each in np.mean(shares, axis=0))]
 
 
 @click.command(help=__doc__)
 @click.option("--baseline", type=click.Path(exists=True, path_type=Path), help="Another checkout's worker.")
-@click.option("--turns", default=8, help=f"Of {_TURN_S} s each, at the highest load.")
+@click.option("--turns", default=9, help=f"Of {_TURN_S} s each, at the highest load.")
 def main(baseline: Path | None, turns: int) -> None:
     workers = {f"`{kind}`": (kind, ROOT) for kind in ("radio-map", DEFAULT_KIND)}
     if baseline:

@@ -25,7 +25,7 @@ from radiofix.settings import Settings
 
 TICK_S = 1.0
 IDLE_WAIT_MS = 500
-_LINGER_MS, _LINGER_BYTES = 2, 256 << 10
+_LINGER_MS, _LINGER_BYTES = 1, 256 << 10
 _STEADY_MS = 30  # after this long with no record, traffic is light again
 _BATCH_S = 0.2  # heartbeats, metrics and signals wait while a batch is worked on
 _FEWEST_RECORDS, _MOST_RECORDS = 32, 8192

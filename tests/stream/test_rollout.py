@@ -40,7 +40,7 @@ def test_publish_refuse_roll_back_and_restart(rig, cli, new_folder, tmp_path):
         return {fix["model"] for fix in rig.stored().values()}
 
     def listed():
-        return [line[:10].split() + line[19:29].split() for line in models("list").stdout.splitlines()[1:]]
+        return [line[:10].split() + line[21:31].split() for line in models("list").stdout.splitlines()[1:]]
 
     worker = rig.start().wait_ready()
     assert served(worker) == {old_id}

@@ -103,8 +103,8 @@ def pick_tiles(
             while lanes:
                 lane, lanes = simd.next_lane(lanes)
                 rank(picked, tiles[window], score[group, lane], group * _GROUP + lane)
-        tiles[window, 0] = max(tiles[window, 0], 0)  # even if a damaged atlas gives no score
-        for slot in range(TILES):
+        for slot in range(TILES):  # whatever a damaged atlas scores, there is a first tile, and all exist
+            tiles[window, slot] = min(max(tiles[window, slot], -min(slot, 1)), len(atlas.tile_floor) - 1)
             priors[window, slot] = prior.flat[max(tiles[window, slot], 0)]
     return tiles, priors
 
