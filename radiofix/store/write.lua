@@ -46,22 +46,20 @@ call('INCRBY', feed_seq, 0)
 
 local positions, now_s, now_us = 7 + #plan.partitions, unpack(call('TIME'))
 local now_ms, count, overtaken = now_s * 1000 + math.floor(now_us / 1000), 0, 0
-local held = {} -- each device's fix until now; false if it had none, or if that one is newer and stays
-for from = positions + 1, #KEYS, AT_ONCE do
-    local stored = call('MGET', unpack(KEYS, from, math.min(from + AT_ONCE - 1, #KEYS)))
-    for index = 1, #stored do
-        held[from - positions - 1 + index] = stored[index]
-    end
-end
+local replaced = {} -- whether a fix took the place of an older one
 for number, run in ipairs(plan.runs) do
     local expiry_ms, left_out, in_order = string.format('%d', now_ms + run.ttl_ms), {}, plan.times_sort_as_text
     for fix = count + 1, count + run.fixes do
-        local old, new = held[fix], ARGV[1 + fix]
+        -- Putting back the rare newer fix costs less than looking first, and no reader can come between.
+        local key, new = KEYS[positions + fix], ARGV[1 + fix]
+        local old = call('SET', key, new, 'PXAT', expiry_ms, 'GET')
         -- A device's fixes are alike up to their times, so most need no parsing.
         if not old or (in_order and old < new) or time_of(old) <= time_of(new) then
-            call('SET', KEYS[positions + fix], new, 'PXAT', expiry_ms)
+            replaced[fix] = old and true
         else
-            held[fix], left_out[fix], overtaken = false, true, overtaken + 1
+            local until_ms = math.max(now_ms + run.ttl_ms, math.min(time_of(old), now_ms) + plan.fix_ttl_ms)
+            call('SET', key, old, 'PXAT', string.format('%d', until_ms))
+            replaced[fix], left_out[fix], overtaken = false, true, overtaken + 1
         end
     end
     local lines = ARGV[1 + #KEYS - positions + number]
@@ -85,7 +83,7 @@ for index, fix in ipairs(plan.registered) do
     local device, new = string.sub(KEYS[positions + fix], plan.prefix_bytes + 1), ARGV[1 + fix]
     -- A fix that replaced its device's last is also newer than its last-seen fix.
     if
-        held[fix]
+        replaced[fix]
         or time_of(call('HGET', last_seen, device)) <= (plan.slow_arrivals_ms[tostring(fix)] or time_of(new))
     then
         seen[size + 1], seen[size + 2], size = device, new, size + 2

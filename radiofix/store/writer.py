@@ -103,6 +103,7 @@ class Writer:
             self._fence,
         )
         self._fixed_plan = {
+            "fix_ttl_ms": fix_ttl_ms,
             "feed_span_ms": FEED_SPAN_MS,
             "feed_ttl_ms": str(FEED_TTL_MS),
             "state_ttl_ms": str(self._state_ttl_ms),

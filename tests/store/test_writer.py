@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from radiofix.service.clock import now_ms
 from radiofix.service.status import Status
 from radiofix.store import writer as writing
 from radiofix.store.connection import open_redis_async
@@ -93,6 +94,14 @@ async def test_a_fix_from_a_backlog_expires_sooner(writer, redis, keys):
     assert feed == expected
     for device, ttl_ms in expected.items():
         assert ttl_ms - 50_000 < await redis.pttl(keys.position(device)) <= ttl_ms
+
+
+async def test_a_backlog_does_not_cut_short_the_life_of_a_newer_fix(writer, redis, keys):
+    time_ms = now_ms() - 20_000
+    await writer.write(step(0, {}), fixes({"a": time_ms}), 0)
+    await writer.write(step(1, {}), fixes({"a": time_ms - 86_400_000})._replace(ages_ms=[86_400_000]), 0)
+    assert json.loads(await redis.get(keys.position("a")))["time"] == time_ms
+    assert 230_000 < await redis.pttl(keys.position("a")) <= 300_000
 
 
 async def test_a_retry_is_harmless_and_a_former_owner_is_refused(writer, redis, keys):
