@@ -59,7 +59,7 @@ def flood(kafka: str, site: Site, ids: int) -> Iterator[list[str]]:
 
 
 @click.command(help=__doc__)
-@click.option("--model", "kinds", multiple=True, default=("radio-map", "cnn-gpr"))
+@click.option("--model", "kinds", multiple=True, default=("radio-map", "auto"))
 @click.option("--devices", default=100_000, help="0 leaves this table out.")
 @click.option("--ids", default=1_000_000, help="0 leaves this table out.")
 def main(kinds: tuple[str, ...], devices: int, ids: int) -> None:
