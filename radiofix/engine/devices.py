@@ -89,7 +89,7 @@ class Devices:
         records = self._bytes[slots].view(f"V{RECORD.itemsize}").ravel().tolist()
         stays, particles, recent = self.stays, self.particles, self.recent
         pairs = zip(records, slots.tolist(), strict=True)
-        return [record + stays[slot] + particles[slot] + recent[slot] for record, slot in pairs]
+        return [record + (stays[slot] + particles[slot] + recent[slot]) for record, slot in pairs]
 
     def restore(self, snapshots: Mapping[str, bytes]) -> tuple[Int64s, list[str]]:
         """The slots filled, and the devices left out: of an unknown version, or fresher in memory."""
