@@ -84,8 +84,8 @@ def send(ingest, way, spelled):
     return produce(ingest.settings, topic, [(body, {"partition": 0}) for _, body in spelled])
 
 
-def as_the_worker_sees(ingest, last_device):
-    """Each device's (time, readings) pairs, once this device's scan is in."""
+def as_the_worker_sees(ingest, *devices):
+    """Each device's (time, readings) pairs, once these devices' scans are in. Each has its own wait."""
 
     def read():
         records = read_topic(ingest.settings, ingest.settings.scans_topic)
@@ -102,7 +102,7 @@ def as_the_worker_sees(ingest, last_device):
                 scans.aps[ap]: level for ap, level in zip(scans.ap[own], scans.rssi_dbm[own], strict=True)
             }
             found.setdefault(scans.device[n], []).append((scans.time_ms[n], heard))
-        return last_device in found and found
+        return found.keys() >= set(devices) and found
 
     return ingest.child.wait_until(read, "the last scan")
 
@@ -121,7 +121,8 @@ def test_ids_times_and_levels(ingest, way):
         *(spell(way, f"{n}-unheard-{level}", AP, level) for level in unheard),
     ]
     assert set(send(ingest, way, spelled) or [200]) == {200}
-    as_the_worker_sees(ingest, f"{n}-future")
+    numbered = f"02:00:00:00:00:0{n}", f"02:00:00:00:01:a{n}", f"12345678901{n}"
+    as_the_worker_sees(ingest, *numbered, *(f"{n}-{name}" for name in times | absurd))
     send(ingest, way, [spell(way, f"{n}-last", AP, -60)])
     found = as_the_worker_sees(ingest, f"{n}-last")
 
