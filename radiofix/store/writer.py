@@ -128,17 +128,15 @@ class Writer:
     async def write(
         self, writes: Mapping[int, PartitionWrite], fixes: NewestFixes, forgotten_ms: int
     ) -> WriteResult:
-        registered, large = (
-            any(fixes.registered),
-            sum(len(write.kept) for write in writes.values()) >= _LARGE_BATCH,
-        )
         fixes, ttls_ms = self._by_lifetime(fixes)
+        registered = list(compress(count(1), fixes.registered))  # counted from 1, as Lua does
+        large = sum(len(write.kept) for write in writes.values()) >= _LARGE_BATCH
         plan = self._fixed_plan | {
             "fixes_only": large,
             "forgotten_ms": str(forgotten_ms),
             "runs": [{"ttl_ms": str(ttl_ms), "fixes": size} for ttl_ms, size in ttls_ms.items()],
             "times_sort_as_text": min(fixes.times_ms, default=0) >= _THIRTEEN_DIGITS,
-            "registered": list(compress(count(1), fixes.registered)) if registered else [],
+            "registered": registered,
             "slow_arrivals_ms": _slow_arrivals_ms(fixes) if registered else {},
             "partitions": [
                 {
